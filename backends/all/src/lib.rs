@@ -1,0 +1,55 @@
+//! Terraform and OpenTofu state backends in which plans share the lock and applies take it alone,
+//! in arrival order.
+//!
+//! States, digests and locks stay in the formats of Terraform and OpenTofu ("stock"), so a program
+//! that uses this crate can work on the same bucket as colleagues who do not.
+//!
+//! ```
+//! use std::time::Duration;
+//! use tflatch::{BackendConfig, LockOptions};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let config = BackendConfig::new("local").in_directory(folder.path());
+//! let state = tflatch::open(&config).await?.state("default")?;
+//! let options = LockOptions::new().timeout(Duration::from_secs(60));
+//!
+//! let lock = state.lock_exclusive(&options).await?;
+//! lock.write(&br#"{"version":4,"serial":1}"#[..], None).await?;
+//! lock.release().await?;
+//!
+//! let lock = state.lock_shared(&options).await?;
+//! let bytes = lock.read().await?.expect("just written").bytes().await?;
+//! lock.release().await?; // Only now is it certain that no writer came between.
+//! assert_eq!(bytes, br#"{"version":4,"serial":1}"#);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! It needs a Tokio runtime with time and I/O enabled. Each cloud is a Cargo feature, named like
+//! its backend and on by default; `local` is always there.
+
+pub use tflatch_backend::{
+    Backend, BackendConfig, DEFAULT_WORKSPACE, Deletion, Error, ErrorKind, ExclusiveLock,
+    Interrupt, LockId, LockOptions, Mode, MultiState, Participant, Result, SharedLock, State,
+    StateReader, Turn, Version, Wait, Workspaces,
+};
+
+/// The backend types that [`open`] accepts in this build.
+pub const BACKEND_TYPES: &[&str] = &[
+    "local",
+    #[cfg(feature = "s3")]
+    "s3",
+];
+
+/// Checks the settings and opens the backend that they describe. Creates nothing.
+pub async fn open(config: &BackendConfig) -> Result<Box<dyn Backend>> {
+    match config.kind() {
+        "local" => tflatch_local::open(config),
+        #[cfg(feature = "s3")]
+        "s3" => tflatch_s3::open(config).await,
+        other => Err(Error::new(ErrorKind::Unsupported, format!("no backend of type \"{other}\""))
+            .with_hint(format!("This build of tflatch has: {}.", BACKEND_TYPES.join(", ")))),
+    }
+}

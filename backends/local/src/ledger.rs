@@ -1,0 +1,70 @@
+//! The ledger as a file, replaced whole under a brief advisory lock.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use async_trait::async_trait;
+use tflatch_backend::adapter::{Ledger, LedgerCell, LedgerRead, StoreTime, Written};
+use tflatch_backend::{Result, Version};
+
+use crate::files::{self, blocking, unless_missing};
+
+pub(crate) struct LedgerFile(pub(crate) PathBuf);
+
+#[async_trait]
+impl LedgerCell for LedgerFile {
+    fn address(&self) -> String {
+        self.0.display().to_string()
+    }
+
+    async fn read(&self) -> Result<LedgerRead> {
+        blocking("read the ledger", &self.0, |path| {
+            let file = unless_missing(File::open(path))?;
+            let bytes = file.as_ref().map(files::read_small).transpose()?.unwrap_or_default();
+            let stored = version(&bytes).map(|version| (bytes.into(), version));
+            let now = StoreTime::from_unix(UNIX_EPOCH.elapsed().unwrap_or_default());
+            Ok(LedgerRead { stored, now })
+        })
+        .await
+    }
+
+    async fn write(&self, ledger: &Ledger, over: Option<&Version>) -> Result<Written> {
+        let (content, over) = (ledger.encode(), over.cloned());
+        blocking("write the ledger", &self.0, move |path| {
+            fs::create_dir_all(files::folder_of(path))?;
+            swap(path, over.as_ref(), Some(content))
+        })
+        .await
+    }
+
+    async fn delete(&self, over: &Version) -> Result<Written> {
+        let over = over.clone();
+        blocking("delete the ledger", &self.0, move |path| swap(path, Some(&over), None)).await
+    }
+}
+
+/// The content, with its nonce, is its own version. An empty file is no ledger: it is what the first
+/// writer creates to have something to lock, and what a power cut can leave.
+fn version(bytes: &[u8]) -> Option<Version> {
+    (!bytes.is_empty()).then(|| Version::new(String::from_utf8_lossy(bytes)))
+}
+
+fn swap(path: &Path, over: Option<&Version>, content: Option<String>) -> io::Result<Written> {
+    // Another user's ledger may be read-only; replacing it needs only the folder's permission.
+    let file = unless_missing(File::open(path))?.map_or_else(|| files::open_or_create(path), Ok)?;
+    match file.try_lock() {
+        Ok(()) => {}
+        Err(TryLockError::WouldBlock) => return Ok(Written::Rejected),
+        Err(TryLockError::Error(error)) => return Err(error),
+    }
+    if !files::is_at(&file, path)? || version(&files::read_small(&file)?).as_ref() != over {
+        return Ok(Written::Rejected);
+    }
+    match &content {
+        Some(content) => files::replace(path, content)?,
+        None => fs::remove_file(path)?,
+    }
+    Ok(Written::Applied(Version::new(content.unwrap_or_default())))
+}

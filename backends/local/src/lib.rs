@@ -1,0 +1,84 @@
+//! tflatch's `local` backend, on the files that Terraform and OpenTofu use.
+//!
+//! This crate serves the other tflatch crates. Programs should depend on `tflatch` instead.
+
+mod files;
+mod ledger;
+mod lock;
+mod record_lock;
+mod state;
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tflatch_backend::adapter::{Adapter, Locking, Page, Parts, Settings};
+use tflatch_backend::{Backend, BackendConfig, Result, Workspace};
+
+use crate::files::{blocking, hidden_beside, unless_missing};
+
+const STATE_FILE: &str = "terraform.tfstate";
+
+/// Opens the backend. Touches no file.
+pub fn open(config: &BackendConfig) -> Result<Box<dyn Backend>> {
+    let settings = Settings::new(config);
+    let path = |name: &str, default: &str| -> Result<PathBuf> {
+        let path = settings.string(name, &[])?.unwrap_or_else(|| default.to_owned());
+        // Made absolute, so that a later change of the current directory cannot move the state.
+        std::path::absolute(config.directory().join(path))
+            .map_err(|cause| settings.invalid(name, "cannot be resolved").because(cause))
+    };
+    let default_state = path("path", STATE_FILE)?;
+    let workspace_dir = path("workspace_dir", "terraform.tfstate.d")?;
+    Ok(Box::new(Arc::new(Local { default_state, workspace_dir, warnings: settings.finish()? })))
+}
+
+struct Local {
+    default_state: PathBuf,
+    workspace_dir: PathBuf,
+    warnings: Vec<String>,
+}
+
+#[async_trait]
+impl Adapter for Local {
+    fn address(&self) -> String {
+        self.workspace_dir.display().to_string()
+    }
+
+    fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    fn parts(self: Arc<Self>, workspace: &Workspace) -> Parts {
+        let folder = (!workspace.is_default()).then(|| self.workspace_dir.join(workspace.as_str()));
+        let (path, ledger) = match &folder {
+            None => (self.default_state.clone(), hidden_beside(&self.default_state, "tflatch")),
+            // The folder is what makes a workspace exist, so the ledger lies beside it, not in it.
+            Some(folder) => {
+                (folder.join(STATE_FILE), self.workspace_dir.join(format!(".{workspace}.tflatch")))
+            }
+        };
+        let locking = Locking {
+            ledger: Box::new(ledger::LedgerFile(ledger)),
+            locks: vec![Box::new(lock::StateFileLock::new(path.clone()))],
+            path: path.display().to_string(),
+        };
+        let state = Box::new(state::StateFile { path, folder });
+        Parts { state, digest: None, locking: Some(locking) }
+    }
+
+    async fn list(&self, _page: Option<&str>) -> Result<Page> {
+        blocking("list", &self.workspace_dir, |folder| {
+            let mut names = Vec::new();
+            for entry in unless_missing(fs::read_dir(folder))?.into_iter().flatten() {
+                let entry = entry?;
+                if entry.file_type()?.is_dir() {
+                    names.push(entry.file_name().to_string_lossy().into_owned());
+                }
+            }
+            Ok(Page { names, next: None })
+        })
+        .await
+    }
+}

@@ -1,0 +1,145 @@
+//! Stock's local lock: a record lock on the state file, and a description beside it.
+//!
+//! An empty state file that was created in order to be locked is never removed. A stock client that
+//! waits for the lock keeps the file open, and would write its state to a file without a name.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use async_trait::async_trait;
+use tflatch_backend::adapter::{Holder, LockSpec, NativeLock, NativeState, Style, Written};
+use tflatch_backend::{LockInfo, Mode, Result, Version};
+
+use crate::files::{self, blocking, unless_missing};
+use crate::record_lock;
+
+/// One client's handle on the lock.
+pub(crate) struct StateFileLock {
+    state: PathBuf,
+    share: Arc<Mutex<Option<Share>>>,
+}
+
+/// What this client holds.
+struct Share {
+    file: File,
+    record: LockInfo,
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        // Closing the file, which follows, is the fallback.
+        let _ = record_lock::unlock(&self.file);
+    }
+}
+
+impl StateFileLock {
+    pub(crate) fn new(state: PathBuf) -> Self {
+        Self { state, share: Arc::default() }
+    }
+
+    async fn with_share<T: Send + 'static>(
+        &self,
+        verb: &str,
+        work: impl FnOnce(&Path, &mut Option<Share>) -> io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let share = self.share.clone();
+        blocking(verb, &self.state, move |state| {
+            let mut share = share.lock().unwrap_or_else(PoisonError::into_inner);
+            // Stock unlinks an empty state when it unlocks, and people move files.
+            if let Some(held) = &*share
+                && !files::is_at(&held.file, state)?
+            {
+                *share = None;
+            }
+            work(state, &mut share)
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl NativeLock for StateFileLock {
+    fn address(&self) -> String {
+        self.state.display().to_string()
+    }
+
+    fn spec(&self) -> LockSpec {
+        LockSpec { mechanism: "file-lock", style: Style::Process }
+    }
+
+    async fn read(&self) -> Result<NativeState> {
+        self.with_share("read the lock on", |state, share| {
+            let held = |record| NativeState::Held(Box::new(Holder::new(record, unversioned())));
+            if let Some(share) = share {
+                return Ok(held(Some(share.record.clone())));
+            }
+            match unless_missing(File::open(state))? {
+                Some(file) if record_lock::is_locked(&file)? => Ok(held(read_description(state))),
+                _ => Ok(NativeState::Free(None)),
+            }
+        })
+        .await
+    }
+
+    async fn put(&self, record: &LockInfo, _over: Option<&Version>) -> Result<Written> {
+        let record = record.clone();
+        self.with_share("lock", move |state, share| {
+            let mode = if record.is_shared() { Mode::Shared } else { Mode::Exclusive };
+            if mode == Mode::Exclusive {
+                fs::create_dir_all(files::folder_of(state))?;
+            }
+            *share = None;
+            let taken = Share { file: files::open_or_create(state)?, record };
+            if !record_lock::try_lock(&taken.file, mode)? || !files::is_at(&taken.file, state)? {
+                return Ok(Written::Rejected);
+            }
+            files::replace(&description(state), &taken.record.encode())?;
+            *share = Some(taken);
+            Ok(Written::Applied(unversioned()))
+        })
+        .await
+    }
+
+    async fn release(&self, _holder: &Holder) -> Result<Written> {
+        self.with_share("unlock", |state, share| {
+            // Other readers still need the description; their closer tidies it away.
+            if let Some(share) = share.take()
+                && !share.record.is_shared()
+            {
+                unless_missing(fs::remove_file(description(state)))?;
+            }
+            Ok(Written::Applied(unversioned()))
+        })
+        .await
+    }
+
+    async fn tidy(&self, _over: Option<&Version>) -> Result<Written> {
+        blocking("tidy the lock on", &self.state, |state| {
+            let file = unless_missing(File::options().write(true).open(state))?;
+            let probe = file.map(|file| Share { file, record: LockInfo::default() });
+            if let Some(probe) = &probe
+                && !record_lock::try_lock(&probe.file, Mode::Exclusive)?
+            {
+                return Ok(Written::Rejected);
+            }
+            unless_missing(fs::remove_file(description(state)))?;
+            Ok(Written::Applied(unversioned()))
+        })
+        .await
+    }
+}
+
+fn description(state: &Path) -> PathBuf {
+    files::hidden_beside(state, "lock.info")
+}
+
+fn read_description(state: &Path) -> Option<LockInfo> {
+    LockInfo::decode(&files::read_small(&File::open(description(state)).ok()?).ok()?)
+}
+
+/// The kernel decides who holds the lock, so no request is conditional on a version.
+fn unversioned() -> Version {
+    Version::new("")
+}

@@ -1,0 +1,138 @@
+//! Reading, listing and deleting objects.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use aws_sdk_s3::Client;
+use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
+use futures::{StreamExt, stream};
+use tflatch_backend::adapter::{Body, Stat, Written};
+use tflatch_backend::{Error, ErrorKind, Result, Version};
+use tflatch_http::UNREACHABLE_HINT;
+
+use crate::classify::{Failure, root_cause};
+use crate::transport::ResponseDate;
+use crate::upload::Protection;
+
+pub(crate) struct Bucket {
+    pub(crate) client: Client,
+    pub(crate) name: String,
+    pub(crate) protection: Protection,
+    pub(crate) write_interval: Duration,
+    /// Set once the store has refused a condition on a delete as not implemented.
+    deletes_blindly: AtomicBool,
+}
+
+impl Bucket {
+    pub(crate) fn new(
+        client: Client,
+        name: String,
+        protection: Protection,
+        endpoint: Option<&str>,
+    ) -> Self {
+        let is_r2 = endpoint.is_some_and(|url| url.contains(".r2.cloudflarestorage.com"));
+        let write_interval = Duration::from_secs(is_r2.into());
+        Self { client, name, protection, write_interval, deletes_blindly: AtomicBool::new(false) }
+    }
+
+    /// One page of keys, and the token for the next.
+    pub(crate) async fn list(
+        &self,
+        prefix: &str,
+        page: Option<&str>,
+    ) -> Result<(Vec<String>, Option<String>)> {
+        let request = self.client.list_objects_v2().bucket(&self.name).prefix(prefix);
+        let output =
+            request.set_continuation_token(page.map(Into::into)).send().await.map_err(|error| {
+                Failure::new("s3:ListBucket", format!("s3://{}/{prefix}", self.name), &error)
+            })?;
+        let keys = output.contents.into_iter().flatten().filter_map(|object| object.key);
+        Ok((keys.collect(), output.next_continuation_token.filter(|token| !token.is_empty())))
+    }
+}
+
+pub(crate) struct Object {
+    pub(crate) bucket: Arc<Bucket>,
+    pub(crate) key: String,
+}
+
+impl Object {
+    pub(crate) fn address(&self) -> String {
+        format!("s3://{}/{}", self.bucket.name, self.key)
+    }
+
+    pub(crate) fn failure<E>(&self, action: &'static str, error: &SdkError<E>) -> Failure
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+    {
+        Failure::new(action, self.address(), error)
+    }
+
+    pub(crate) fn version(&self, etag: Option<String>) -> Result<Version> {
+        etag.map(Version::new).ok_or_else(|| self.incomplete_response("an ETag"))
+    }
+
+    pub(crate) fn incomplete_response(&self, missing: &str) -> Error {
+        Error::new(ErrorKind::Unsupported, format!("cannot use {}", self.address()))
+            .because(format!("the store's response lacks {missing}"))
+            .with_hint("Check that the endpoint is an S3 service.")
+    }
+
+    fn stat(&self, etag: Option<String>, length: Option<i64>) -> Result<Stat> {
+        let size = length.and_then(|length| u64::try_from(length).ok());
+        let size = size.ok_or_else(|| self.incomplete_response("a Content-Length"))?;
+        Ok(Stat { version: self.version(etag)?, size })
+    }
+
+    pub(crate) async fn head(&self) -> Result<Option<Stat>> {
+        let request = self.bucket.client.head_object().bucket(&self.bucket.name).key(&self.key);
+        let failure = match request.send().await {
+            Ok(output) => return self.stat(output.e_tag, output.content_length).map(Some),
+            Err(error) => self.failure("s3:GetObject", &error),
+        };
+        // The answer to a HEAD has no body, so it cannot tell a missing key from a missing bucket.
+        match failure.status() {
+            Some(400..500) => Ok(self.get(&ResponseDate::default()).await?.map(|(stat, _)| stat)),
+            _ => Err(failure.into()),
+        }
+    }
+
+    pub(crate) async fn get(&self, date: &ResponseDate) -> Result<Option<(Stat, Body)>> {
+        let request = self.bucket.client.get_object().bucket(&self.bucket.name).key(&self.key);
+        let output = match request.customize().interceptor(date.clone()).send().await {
+            Ok(output) => output,
+            Err(error) => {
+                let failure = self.failure("s3:GetObject", &error);
+                return if failure.is_missing_key() { Ok(None) } else { Err(failure.into()) };
+            }
+        };
+        let message = format!("cannot read {}", self.address());
+        let chunks = stream::unfold(output.body, async |mut body| Some((body.next().await?, body)));
+        let body = chunks.map(move |chunk| {
+            chunk.map_err(|cause| {
+                Error::transient(&message).because(root_cause(&cause)).with_hint(UNREACHABLE_HINT)
+            })
+        });
+        Ok(Some((self.stat(output.e_tag, output.content_length)?, body.boxed())))
+    }
+
+    pub(crate) async fn delete(&self, over: Option<&Version>) -> Result<Written> {
+        let over = over.filter(|_| !self.bucket.deletes_blindly.load(Ordering::Relaxed));
+        let request = self.bucket.client.delete_object().bucket(&self.bucket.name).key(&self.key);
+        let Err(error) = request.set_if_match(over.map(|v| v.as_str().into())).send().await else {
+            return Ok(Written::Applied(Version::new("")));
+        };
+        let failure = self.failure("s3:DeleteObject", &error);
+        match over {
+            Some(_) if failure.status() == Some(501) => {
+                // The caller reads the object again before the next attempt, as stock does.
+                self.bucket.deletes_blindly.store(true, Ordering::Relaxed);
+                Ok(Written::Rejected)
+            }
+            Some(_) => failure.into_rejection(),
+            None if failure.is_missing_key() => Ok(Written::Rejected),
+            None => Err(failure.into()),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The lock, the digest and the ledger, as DynamoDB items.
+
+use async_trait::async_trait;
+use tflatch_backend::adapter::{
+    DigestCell, Holder, Ledger, LedgerCell, LedgerRead, LockSpec, NativeLock, NativeState, Style,
+    Written,
+};
+use tflatch_backend::{LockInfo, Result, Version};
+
+use crate::table::{Condition, Item};
+use crate::transport::ResponseDate;
+
+const INFO: &str = "Info";
+const DIGEST: &str = "Digest";
+const LEDGER: &str = "Ledger";
+const NONCE: &str = "Nonce";
+
+/// Its version is the text of its record.
+pub(crate) struct LockItem(pub(crate) Item);
+
+#[async_trait]
+impl NativeLock for LockItem {
+    fn address(&self) -> String {
+        self.0.address()
+    }
+
+    fn spec(&self) -> LockSpec {
+        LockSpec { mechanism: "dynamodb-item", style: Style::Record }
+    }
+
+    async fn read(&self) -> Result<NativeState> {
+        let found = self.0.get([INFO], &ResponseDate::default()).await?;
+        Ok(found
+            .map(|[info]| Holder::new(LockInfo::decode(info.as_bytes()), Version::new(info)))
+            .into())
+    }
+
+    async fn put(&self, record: &LockInfo, _over: Option<&Version>) -> Result<Written> {
+        self.0.put(&[(INFO, &record.encode())], Condition::Absent).await
+    }
+
+    async fn release(&self, holder: &Holder) -> Result<Written> {
+        self.0.delete(Condition::Has(INFO, &holder.version)).await
+    }
+}
+
+pub(crate) struct DigestItem(pub(crate) Item);
+
+#[async_trait]
+impl DigestCell for DigestItem {
+    fn address(&self) -> String {
+        self.0.address()
+    }
+
+    async fn read(&self) -> Result<Option<String>> {
+        Ok(self.0.get([DIGEST], &ResponseDate::default()).await?.map(|[digest]| digest))
+    }
+
+    async fn write(&self, md5_hex: Option<&str>) -> Result<()> {
+        match md5_hex {
+            Some(digest) => self.0.put(&[(DIGEST, digest)], Condition::Always).await.map(drop),
+            None => self.0.delete(Condition::Always).await.map(drop),
+        }
+    }
+}
+
+/// Its version is the ledger's nonce, repeated in an attribute that a condition can name.
+pub(crate) struct LedgerItem(pub(crate) Item);
+
+#[async_trait]
+impl LedgerCell for LedgerItem {
+    fn address(&self) -> String {
+        self.0.address()
+    }
+
+    async fn read(&self) -> Result<LedgerRead> {
+        let date = ResponseDate::default();
+        let found = self.0.get([LEDGER, NONCE], &date).await?;
+        let stored = found.map(|[ledger, nonce]| (ledger.into(), Version::new(nonce)));
+        Ok(LedgerRead { stored, now: date.store_time(&self.address())? })
+    }
+
+    async fn write(&self, ledger: &Ledger, over: Option<&Version>) -> Result<Written> {
+        let condition = over.map_or(Condition::Absent, |version| Condition::Has(NONCE, version));
+        self.0.put(&[(LEDGER, &ledger.encode()), (NONCE, ledger.nonce())], condition).await
+    }
+
+    async fn delete(&self, over: &Version) -> Result<Written> {
+        self.0.delete(Condition::Has(NONCE, over)).await
+    }
+}

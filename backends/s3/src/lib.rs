@@ -1,0 +1,95 @@
+//! tflatch's `s3` backend: states in S3, locked by a lock file, a DynamoDB item or both.
+//!
+//! This crate serves the other tflatch crates. Programs should depend on `tflatch` instead.
+
+mod bucket;
+mod classify;
+mod clients;
+mod items;
+mod layout;
+mod objects;
+mod settings;
+mod table;
+mod transport;
+mod upload;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tflatch_backend::adapter::{Adapter, LedgerCell, Locking, NativeLock, Page, Parts};
+use tflatch_backend::{Backend, BackendConfig, Result, Workspace};
+
+use crate::bucket::{Bucket, Object};
+use crate::items::{DigestItem, LedgerItem, LockItem};
+use crate::layout::Layout;
+use crate::objects::{LedgerObject, LockFile, StateInBucket};
+use crate::settings::S3Settings;
+use crate::table::{Item, Table};
+
+/// Opens the backend.
+pub async fn open(config: &BackendConfig) -> Result<Box<dyn Backend>> {
+    let (settings, mut warnings) = S3Settings::read(config)?;
+    if !settings.use_lockfile && settings.table.is_none() {
+        warnings.push(
+            "nothing is locked: the s3 backend sets neither use_lockfile nor dynamodb_table".into(),
+        );
+    }
+    let clients = clients::connect(&settings.connection).await?;
+    let table = settings.table.map(|name| Arc::new(Table { client: clients.dynamodb(), name }));
+    let endpoint = settings.connection.s3_endpoint.as_deref();
+    let bucket =
+        Arc::new(Bucket::new(clients.s3(), settings.bucket, settings.protection, endpoint));
+    let S3Settings { layout, use_lockfile, .. } = settings;
+    Ok(Box::new(Arc::new(S3 { bucket, table, layout, use_lockfile, warnings })))
+}
+
+struct S3 {
+    bucket: Arc<Bucket>,
+    table: Option<Arc<Table>>,
+    layout: Layout,
+    use_lockfile: bool,
+    warnings: Vec<String>,
+}
+
+#[async_trait]
+impl Adapter for S3 {
+    fn address(&self) -> String {
+        format!("s3://{}/{}", self.bucket.name, self.layout.list_prefix())
+    }
+
+    fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    fn parts(self: Arc<Self>, workspace: &Workspace) -> Parts {
+        let key = self.layout.state_key(workspace);
+        let path = format!("{}/{key}", self.bucket.name);
+        let object =
+            |suffix: &str| Object { bucket: self.bucket.clone(), key: format!("{key}{suffix}") };
+        let item = |suffix: &str| {
+            self.table.clone().map(|table| Item { table, id: format!("{path}{suffix}") })
+        };
+
+        let file = self.use_lockfile.then(|| Box::new(LockFile(object(".tflock"))) as _);
+        let locks: Vec<Box<dyn NativeLock>> =
+            file.into_iter().chain(item("").map(|item| Box::new(LockItem(item)) as _)).collect();
+        let ledger: Box<dyn LedgerCell> = match item("-tflatch") {
+            Some(item) => Box::new(LedgerItem(item)),
+            None => Box::new(LedgerObject(object(".tflatch"))),
+        };
+        Parts {
+            state: Box::new(StateInBucket {
+                object: object(""),
+                is_default: workspace.is_default(),
+            }),
+            digest: item("-md5").map(|item| Box::new(DigestItem(item)) as _),
+            locking: (!locks.is_empty()).then_some(Locking { ledger, locks, path }),
+        }
+    }
+
+    async fn list(&self, page: Option<&str>) -> Result<Page> {
+        let (keys, next) = self.bucket.list(&self.layout.list_prefix(), page).await?;
+        let names = keys.iter().filter_map(|key| self.layout.workspace_of(key));
+        Ok(Page { names: names.map(str::to_owned).collect(), next })
+    }
+}

@@ -1,0 +1,78 @@
+//! Joins the AWS SDK to the shared HTTP client, and reads the store's clock off its responses.
+
+use std::sync::{Arc, OnceLock};
+
+use aws_smithy_runtime_api::box_error::BoxError;
+use aws_smithy_runtime_api::client::http::{
+    HttpClient, HttpConnector, HttpConnectorFuture, HttpConnectorSettings, SharedHttpConnector,
+};
+use aws_smithy_runtime_api::client::interceptors::Intercept;
+use aws_smithy_runtime_api::client::interceptors::context::BeforeDeserializationInterceptorContextRef;
+use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
+use aws_smithy_runtime_api::client::result::ConnectorError;
+use aws_smithy_runtime_api::client::runtime_components::RuntimeComponents;
+use aws_smithy_types::body::SdkBody;
+use aws_smithy_types::config_bag::ConfigBag;
+use tflatch_backend::Result;
+use tflatch_backend::adapter::StoreTime;
+use tflatch_http::{Http, describe};
+
+#[derive(Clone, Debug)]
+pub(crate) struct SharedTransport(pub(crate) Http);
+
+impl HttpClient for SharedTransport {
+    fn http_connector(
+        &self,
+        _: &HttpConnectorSettings,
+        _: &RuntimeComponents,
+    ) -> SharedHttpConnector {
+        SharedHttpConnector::new(self.clone())
+    }
+}
+
+impl HttpConnector for SharedTransport {
+    fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
+        let http = self.0.clone();
+        HttpConnectorFuture::new(async move { send(&http, request).await })
+    }
+}
+
+async fn send(http: &Http, request: HttpRequest) -> Result<HttpResponse, ConnectorError> {
+    let unsendable = |cause: BoxError| ConnectorError::user(cause);
+    let client = http.client(request.uri()).map_err(|cause| unsendable(cause.into()))?;
+    let request = request.try_into_http1x().map_err(|cause| unsendable(cause.into()))?;
+    let request = reqwest::Request::try_from(request.map(reqwest::Body::wrap))
+        .map_err(|cause| unsendable(describe(cause).into()))?;
+    let response = client.execute(request).await;
+    let response = response.map_err(|cause| ConnectorError::io(describe(cause).into()))?;
+    HttpResponse::try_from(http::Response::from(response).map(SdkBody::from_body_1_x))
+        .map_err(|cause| ConnectorError::io(cause.into()))
+}
+
+/// Keeps the `Date` of one response, which the SDK's outputs leave out.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ResponseDate(Arc<OnceLock<String>>);
+
+impl ResponseDate {
+    pub(crate) fn store_time(&self, address: &str) -> Result<StoreTime> {
+        tflatch_http::store_time(self.0.get().map(String::as_str), address)
+    }
+}
+
+impl Intercept for ResponseDate {
+    fn name(&self) -> &'static str {
+        "ResponseDate"
+    }
+
+    fn read_after_transmit(
+        &self,
+        context: &BeforeDeserializationInterceptorContextRef<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        if let Some(date) = context.response().headers().get("date") {
+            self.0.get_or_init(|| date.to_owned());
+        }
+        Ok(())
+    }
+}

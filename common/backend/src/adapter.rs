@@ -1,0 +1,230 @@
+//! What a store must supply: state bytes, a compare-and-swap cell for the ledger, and its native
+//! locks.
+//!
+//! An adapter encodes, signs, sends and classifies. It holds no lock logic, and these duties apply
+//! to every method:
+//!
+//! - **Never resend a write.** If the first attempt landed, the second comes back as a conflict.
+//! - **Tell three outcomes apart.** A failed condition, a lost race or throttling is
+//!   [`Written::Rejected`]. A write that may have landed is an [`Error::transient`]. Any other error
+//!   means that it did not land, and that trying again is useless.
+//! - **Absent means absent.** A missing bucket or a denied request is an error, never `None`.
+//! - **Errors name the object and the next step**, and never hold a secret.
+//!
+//! [`Error::transient`]: crate::Error::transient
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::TryStreamExt;
+use futures::stream::BoxStream;
+pub use tflatch_protocol::{
+    Holder, Ledger, LockSpec, MAX_LEDGER_BYTES, NativeState, StoreTime, Style, Written,
+};
+
+pub use crate::config::Settings;
+pub use crate::payload::Payload;
+use crate::{Error, ErrorKind, LockId, LockInfo, Result, Version, Workspace};
+
+/// Bytes on their way from or to a store.
+pub type Body = BoxStream<'static, Result<Bytes>>;
+
+/// One configured store. Implementing this implements [`Backend`](crate::Backend).
+#[async_trait]
+pub trait Adapter: Send + Sync + 'static {
+    /// Where the workspaces are, for messages.
+    fn address(&self) -> String;
+
+    /// What a person should know about the settings.
+    fn warnings(&self) -> &[String];
+
+    /// The objects of one workspace. Makes no request. Each hold gets parts of its own.
+    fn parts(self: Arc<Self>, workspace: &Workspace) -> Parts;
+
+    /// One page of workspaces, in any order, starting at the `next` of the page before.
+    async fn list(&self, page: Option<&str>) -> Result<Page>;
+}
+
+/// Part of a listing.
+#[derive(Debug, Default)]
+pub struct Page {
+    /// The names that stock would find on this page. There may be none, even before the last.
+    pub names: Vec<String>,
+    /// Where to go on from, unless this is the last page.
+    pub next: Option<String>,
+}
+
+/// The objects of one workspace.
+pub struct Parts {
+    /// The state.
+    pub state: Box<dyn StateObject>,
+    /// The state's digest, where stock keeps one.
+    pub digest: Option<Box<dyn DigestCell>>,
+    /// `None` if the settings ask for no locking.
+    pub locking: Option<Locking>,
+}
+
+/// What the lock protocol works on.
+pub struct Locking {
+    /// The ledger.
+    pub ledger: Box<dyn LedgerCell>,
+    /// In the order in which stock takes them.
+    pub locks: Vec<Box<dyn NativeLock>>,
+    /// The `Path` that stock puts in a lock record.
+    pub path: String,
+}
+
+/// The facts of a stored state. An empty object is reported like any other.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stat {
+    /// Changes with the content, and not when the state is merely locked or unlocked.
+    pub version: Version,
+    /// In bytes.
+    pub size: u64,
+}
+
+/// The state, as opaque bytes.
+#[async_trait]
+pub trait StateObject: Send + Sync {
+    /// For messages.
+    fn address(&self) -> String;
+
+    /// Whether stock, on opening this workspace, would lock it and store an empty state.
+    async fn is_new(&self) -> Result<bool>;
+
+    /// The version and size, if the object exists.
+    async fn stat(&self) -> Result<Option<Stat>>;
+
+    /// Starts to read one version of the object.
+    async fn read(&self) -> Result<Option<(Stat, Body)>>;
+
+    /// Replaces version `over`, or creates the object if that is `None`. `lock` is the id in the
+    /// native locks, if the caller holds them. Each request carries at most 16 MiB.
+    async fn write(
+        &self,
+        payload: &Payload,
+        over: Option<&Version>,
+        lock: Option<&LockId>,
+    ) -> Result<Written>;
+
+    /// Removes the state, so that the workspace is no longer listed. Absence is no error.
+    async fn delete(&self, lock: &LockId) -> Result<()>;
+}
+
+/// The MD5 of the state, kept apart from it.
+#[async_trait]
+pub trait DigestCell: Send + Sync {
+    /// For messages.
+    fn address(&self) -> String;
+
+    /// The stored text, which need not be well formed.
+    async fn read(&self) -> Result<Option<String>>;
+
+    /// Stores or removes the digest, unconditionally.
+    async fn write(&self, md5_hex: Option<&str>) -> Result<()>;
+}
+
+/// The ledger's bytes and the store's clock, from one response.
+#[derive(Debug)]
+pub struct LedgerRead {
+    /// `None` if there is no ledger.
+    pub stored: Option<(Bytes, Version)>,
+    /// The response's `Date`.
+    pub now: StoreTime,
+}
+
+/// A strongly consistent compare-and-swap cell.
+#[async_trait]
+pub trait LedgerCell: Send + Sync {
+    /// For messages.
+    fn address(&self) -> String;
+
+    /// The least time that the store allows between writes to one object.
+    fn write_interval(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// Reads the cell. Use [`read_small`], so that a huge object is not downloaded.
+    async fn read(&self) -> Result<LedgerRead>;
+
+    /// Replaces version `over`, or creates the cell if that is `None`.
+    async fn write(&self, ledger: &Ledger, over: Option<&Version>) -> Result<Written>;
+
+    /// Removes version `over`, conditionally wherever the store can.
+    async fn delete(&self, over: &Version) -> Result<Written>;
+}
+
+/// One of stock's locks. Each method is one request.
+#[async_trait]
+pub trait NativeLock: Send + Sync {
+    /// For messages.
+    fn address(&self) -> String;
+
+    /// Its mechanism and behaviour.
+    fn spec(&self) -> LockSpec;
+
+    /// Reads the lock, with strong consistency. A record that does not parse is still a holder.
+    async fn read(&self) -> Result<NativeState>;
+
+    /// Stores the record if the lock is free. Except for [`Style::Lease`], this takes the lock.
+    async fn put(&self, record: &LockInfo, over: Option<&Version>) -> Result<Written>;
+
+    /// Frees the lock if `holder` still has it, conditionally wherever the store can. A holder
+    /// without a record is being forced out.
+    async fn release(&self, holder: &Holder) -> Result<Written>;
+
+    /// For [`Style::Lease`]: reads with this lease id, and reports `Free` if the store refuses it.
+    async fn read_as(&self, _id: &LockId) -> Result<NativeState> {
+        Err(wrong_style(&self.address()))
+    }
+
+    /// For [`Style::Lease`]: takes the lease if the object still has version `over`.
+    async fn lease(&self, _id: &LockId, _over: &Version) -> Result<Written> {
+        Err(wrong_style(&self.address()))
+    }
+
+    /// For [`Style::Lease`] and [`Style::Process`]: removes the record, unless the lock is held or
+    /// the object no longer has version `over`.
+    async fn tidy(&self, _over: Option<&Version>) -> Result<Written> {
+        Err(wrong_style(&self.address()))
+    }
+}
+
+fn wrong_style(address: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("{address} lacks a request that its style needs"))
+}
+
+/// Reads a ledger or a lock record. Stops as soon as it is too long to be either.
+pub async fn read_small(mut body: Body) -> Result<Bytes> {
+    let mut bytes = Vec::new();
+    while bytes.len() <= MAX_LEDGER_BYTES
+        && let Some(chunk) = body.try_next().await?
+    {
+        bytes.extend_from_slice(&chunk);
+    }
+    Ok(bytes.into())
+}
+
+/// Collapses `//`, `.` and `..` as stock does when it joins the parts of a key.
+pub fn clean_key(key: &str) -> String {
+    let mut segments = Vec::new();
+    for segment in key.split('/') {
+        match segment {
+            "" | "." => {}
+            ".." if segments.last().is_some_and(|last| *last != "..") => drop(segments.pop()),
+            _ => segments.push(segment),
+        }
+    }
+    segments.join("/")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn keys_are_cleaned_as_paths() {
+        assert_eq!(super::clean_key("a//b/./c/../d"), "a/b/d");
+        assert_eq!(super::clean_key("../../a"), "../../a");
+    }
+}

@@ -1,0 +1,106 @@
+//! The traits that programs use, implemented once for every adapter.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::adapter::Adapter;
+use crate::retry::repeatable;
+use crate::{DEFAULT_WORKSPACE, Error, ErrorKind, LockOptions, Result, State, Workspace};
+
+/// A store with many workspaces.
+///
+/// This trait is sealed, so that it can grow.
+#[async_trait]
+pub trait MultiState: Send + Sync + sealed::Sealed {
+    /// Lists the workspaces as stock does.
+    async fn workspaces(&self) -> Result<Workspaces>;
+
+    /// Deletes a workspace's state, digest and ledger, under the exclusive lock.
+    ///
+    /// Fails with [`ErrorKind::NotFound`] if there is no such workspace, and with
+    /// [`ErrorKind::Invalid`] for `default`.
+    async fn delete_workspace(&self, name: &str, what: Deletion, lock: &LockOptions) -> Result<()>;
+}
+
+/// A store of states. It has no current workspace: each is opened by name.
+pub trait Backend: MultiState {
+    /// A handle on a workspace's state. Makes no request and creates nothing.
+    fn state(&self, workspace: &str) -> Result<State>;
+
+    /// What a person should know about the settings, such as that they lock nothing.
+    fn warnings(&self) -> &[String];
+}
+
+/// The result of a listing.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Workspaces {
+    /// `default`, then the rest in byte order.
+    pub names: Vec<String>,
+    /// Why there may be more: the store refused to list them.
+    pub incomplete: Option<Error>,
+}
+
+/// Which states [`MultiState::delete_workspace`] may delete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Deletion {
+    /// Only one that is known to track no resources.
+    IfEmpty,
+    /// Any, even though Terraform then forgets its resources.
+    Force,
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+impl<A: Adapter> sealed::Sealed for Arc<A> {}
+
+#[async_trait]
+impl<A: Adapter> MultiState for Arc<A> {
+    async fn workspaces(&self) -> Result<Workspaces> {
+        let mut found = BTreeSet::new();
+        let incomplete = match list_into(&mut found, self.as_ref()).await {
+            Ok(()) => None,
+            Err(error) if error.kind() == ErrorKind::Denied => Some(error),
+            Err(error) => return Err(error),
+        };
+        found.remove(DEFAULT_WORKSPACE);
+        let names = std::iter::once(DEFAULT_WORKSPACE.to_owned()).chain(found).collect();
+        Ok(Workspaces { names, incomplete })
+    }
+
+    async fn delete_workspace(&self, name: &str, what: Deletion, lock: &LockOptions) -> Result<()> {
+        self.state(name)?.delete(what, lock).await
+    }
+}
+
+impl<A: Adapter> Backend for Arc<A> {
+    fn state(&self, workspace: &str) -> Result<State> {
+        Ok(State::new(self.clone(), Workspace::new(workspace)?))
+    }
+
+    fn warnings(&self) -> &[String] {
+        self.as_ref().warnings()
+    }
+}
+
+async fn list_into(names: &mut BTreeSet<String>, adapter: &dyn Adapter) -> Result<()> {
+    let address = adapter.address();
+    let mut markers = HashSet::new();
+    let mut marker: Option<String> = None;
+    loop {
+        let page = repeatable(&address, || adapter.list(marker.as_deref())).await?;
+        names.extend(page.names);
+        let Some(next) = page.next else { return Ok(()) };
+        if !markers.insert(next.clone()) {
+            return Err(Error::new(ErrorKind::Unavailable, format!("cannot list {address}"))
+                .because("the store returned the same page twice")
+                .with_hint("Check that the endpoint supports paged listings."));
+        }
+        marker = Some(next);
+    }
+}

@@ -1,0 +1,123 @@
+//! The one error type.
+
+use std::fmt;
+
+use crate::text::escape;
+
+/// A result whose error is [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What a caller might want to tell apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Others held the lock until the timeout passed.
+    Locked,
+    /// The lock was not held throughout, so what was read under it cannot be trusted.
+    LockLost,
+    /// The state is not the version that the write was to replace.
+    Conflict,
+    /// A bucket, table, workspace or lock does not exist.
+    NotFound,
+    /// The credentials are missing, wrong or not allowed to do this.
+    Denied,
+    /// The store could not be reached, or kept failing.
+    Unavailable,
+    /// Stored data is malformed or fails its digest.
+    Corrupt,
+    /// A setting or an argument is wrong.
+    Invalid,
+    /// This version of tflatch, or this store, cannot do what was asked.
+    Unsupported,
+    /// The caller stopped it, or someone removed it from the queue.
+    Interrupted,
+    /// Anything else.
+    Other,
+}
+
+/// What failed on which object, why, and what to do next.
+///
+/// It never holds a secret or any part of a state, and its text is safe to print on a terminal.
+#[derive(Clone, Debug)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    hint: Option<String>,
+    transient: bool,
+}
+
+impl Error {
+    /// `message` names the operation and its object, as in "cannot read s3://bucket/key".
+    pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        let message = escape(&message.to_string());
+        Self(Box::new(Details { kind, message, hint: None, transient: false }))
+    }
+
+    /// A failure that may pass. If the request was a write, it may have been applied.
+    pub fn transient(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Unavailable, message).passing()
+    }
+
+    /// Describes a failed file operation.
+    pub fn io(message: impl fmt::Display, cause: &std::io::Error) -> Self {
+        let kind = match cause.kind() {
+            std::io::ErrorKind::NotFound => ErrorKind::NotFound,
+            std::io::ErrorKind::PermissionDenied => ErrorKind::Denied,
+            _ => ErrorKind::Other,
+        };
+        Self::new(kind, message).because(cause)
+    }
+
+    pub(crate) fn passing(mut self) -> Self {
+        self.0.transient = true;
+        self
+    }
+
+    /// Appends the cause to the message.
+    #[must_use]
+    pub fn because(mut self, cause: impl fmt::Display) -> Self {
+        self.0.message = format!("{}: {}", self.0.message, escape(&cause.to_string()));
+        self
+    }
+
+    /// Sets the next step, as a full sentence.
+    #[must_use]
+    pub fn with_hint(mut self, hint: impl fmt::Display) -> Self {
+        self.0.hint = Some(escape(&hint.to_string()));
+        self
+    }
+
+    /// The kind of failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The operation, the object and the cause, on one line.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// What to do next.
+    pub fn hint(&self) -> Option<&str> {
+        self.0.hint.as_deref()
+    }
+
+    /// Whether the same call might succeed later.
+    pub fn is_transient(&self) -> bool {
+        self.0.transient
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.hint() {
+            Some(hint) => write!(f, "{}. {hint}", self.message().trim_end_matches('.')),
+            None => f.write_str(self.message()),
+        }
+    }
+}
+
+impl std::error::Error for Error {}

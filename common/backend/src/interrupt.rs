@@ -1,0 +1,52 @@
+//! Cancellation in two stages.
+
+use tokio_util::sync::CancellationToken;
+
+/// Ends an operation early. Clones control the same operations.
+///
+/// *Stop* means finish up: a wait leaves the queue, then returns. *Cancel* means abandon: calls
+/// return at once, and what they leave in the ledger expires. Neither cuts a state write short.
+#[derive(Clone, Debug)]
+pub struct Interrupt {
+    stop: CancellationToken,
+    cancel: CancellationToken,
+}
+
+impl Interrupt {
+    /// A handle that has not fired.
+    pub fn new() -> Self {
+        let cancel = CancellationToken::new();
+        Self { stop: cancel.child_token(), cancel }
+    }
+
+    /// Asks operations to finish up.
+    pub fn stop(&self) {
+        self.stop.cancel();
+    }
+
+    /// Abandons operations. This implies [`stop`](Self::stop).
+    pub fn cancel(&self) {
+        self.cancel.cancel();
+    }
+
+    /// Whether either stage has fired.
+    pub fn is_stopped(&self) -> bool {
+        self.stop.is_cancelled()
+    }
+
+    /// Completes when either stage fires.
+    pub async fn stopped(&self) {
+        self.stop.cancelled().await;
+    }
+
+    /// Completes when the second stage fires.
+    pub async fn cancelled(&self) {
+        self.cancel.cancelled().await;
+    }
+}
+
+impl Default for Interrupt {
+    fn default() -> Self {
+        Self::new()
+    }
+}

@@ -1,0 +1,25 @@
+//! The traits that every tflatch backend offers, and the driver that runs the lock protocol.
+//!
+//! A backend implements the small traits in [`adapter`]; everything else here is written once on
+//! top of them. Programs should depend on `tflatch`, which re-exports the stable part of this crate.
+
+pub mod adapter;
+mod backend;
+mod config;
+mod error;
+mod interrupt;
+mod lock;
+mod payload;
+mod retry;
+mod state;
+pub mod text;
+mod workspace;
+
+pub use backend::{Backend, Deletion, MultiState, Workspaces};
+pub use config::BackendConfig;
+pub use error::{Error, ErrorKind, Result};
+pub use interrupt::Interrupt;
+pub use lock::{ExclusiveLock, LockOptions, Participant, SharedLock, Turn, Wait};
+pub use state::{State, StateReader};
+pub use tflatch_protocol::{LockId, LockInfo, Mode, Version};
+pub use workspace::{DEFAULT_WORKSPACE, Workspace};

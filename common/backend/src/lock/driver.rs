@@ -1,0 +1,165 @@
+//! Runs the protocol against a store, in a task of its own.
+//!
+//! The task outlives whoever started it, so a dropped future or guard still leaves the queue and
+//! releases what it holds.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tflatch_protocol::{Action, Client, Departure, Event, Failure, Status, Written};
+use tokio::sync::{Mutex, oneshot, watch};
+use tokio::time::Instant;
+
+use super::options::Observer;
+use super::{LockOptions, Wait, explain, requests};
+use crate::adapter::{Locking, Parts};
+use crate::retry::{REQUEST_TIMEOUT, within};
+use crate::{Error, ErrorKind, Interrupt, Result, Version, state};
+
+/// What the holder of a lock can see of its driver.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Report {
+    pub(super) grant: Option<Grant>,
+    pub(super) failure: Option<Error>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Grant {
+    /// There is no state yet, and no native lock is held.
+    pub(super) bare: bool,
+    /// The empty state that was stored so that there was something to lock.
+    pub(super) placeholder: Option<Version>,
+}
+
+pub(super) struct Driver {
+    parts: Arc<Parts>,
+    client: Client,
+    started: Instant,
+    interrupt: Interrupt,
+    observer: Option<Observer>,
+    /// Closing the channel is an unchecked departure.
+    leave: Option<oneshot::Receiver<Departure>>,
+    pub(super) writing: Arc<Mutex<()>>,
+    report: watch::Sender<Report>,
+    last_error: Option<Error>,
+    placeholder: Option<Version>,
+}
+
+impl Driver {
+    pub(super) fn new(
+        parts: Arc<Parts>,
+        client: Client,
+        options: &LockOptions,
+        leave: Option<oneshot::Receiver<Departure>>,
+    ) -> Self {
+        Self {
+            parts,
+            client,
+            started: Instant::now(),
+            interrupt: options.interrupt.clone(),
+            observer: options.observer.clone(),
+            leave,
+            writing: Arc::default(),
+            report: watch::Sender::default(),
+            last_error: None,
+            placeholder: None,
+        }
+    }
+
+    pub(super) fn reports(&self) -> watch::Receiver<Report> {
+        self.report.subscribe()
+    }
+
+    pub(super) async fn run(mut self, mut action: Action) -> Result<()> {
+        let parts = self.parts.clone();
+        let Some(locking) = &parts.locking else { return Ok(()) };
+        let mut failure: Option<(Failure, Error)> = None;
+        loop {
+            // The store's error is captured now, before those of the clean-up can replace it.
+            if let Some(new) = self.client.failure()
+                && failure.as_ref().is_none_or(|(known, _)| known != new)
+            {
+                let waited = self.started.elapsed();
+                let error = explain::failure(new, &parts, waited, self.last_error.take());
+                self.report.send_modify(|report| report.failure = Some(error.clone()));
+                failure = Some((new.clone(), error));
+            }
+            let event = match action {
+                Action::Done(_) => return failure.map_or(Ok(()), |(_, error)| Err(error)),
+                Action::Sleep(duration) => self.sleep(duration).await,
+                request => self.request(locking, &request).await.unwrap_or_else(|error| {
+                    tracing::debug!(id = %self.client.id(), %error, "request failed");
+                    let transient = error.is_transient();
+                    self.last_error = Some(error);
+                    Event::Failed { transient }
+                }),
+            };
+            action = self.client.step(self.started.elapsed(), event);
+            tracing::trace!(id = %self.client.id(), ?action);
+        }
+    }
+
+    async fn request(&mut self, locking: &Locking, action: &Action) -> Result<Event> {
+        let (cell, state) = (locking.ledger.as_ref(), self.parts.state.as_ref());
+        match action {
+            Action::ReadLedger => {
+                let read = requests::read_ledger(cell);
+                within(REQUEST_TIMEOUT, &cell.address(), read).await.map(Event::Ledger)
+            }
+            Action::WriteLedger { ledger, over } => {
+                let write = cell.write(ledger, over.as_ref());
+                within(REQUEST_TIMEOUT, &cell.address(), write).await.map(Event::Written)
+            }
+            Action::ProbeState => {
+                let is_new = within(REQUEST_TIMEOUT, &state.address(), state.is_new()).await?;
+                Ok(Event::Probed { is_new })
+            }
+            Action::CreateState => {
+                let create = state::create_placeholder(state);
+                let written = within(REQUEST_TIMEOUT, &state.address(), create).await?;
+                if let Written::Applied(version) = &written {
+                    self.placeholder = Some(version.clone());
+                }
+                Ok(Event::Written(written))
+            }
+            Action::Native { lock, op } => {
+                let lock = locking.locks[*lock].as_ref();
+                within(REQUEST_TIMEOUT, &lock.address(), requests::send(lock, op)).await
+            }
+            Action::Sleep(_) | Action::Done(_) => Err(Error::new(ErrorKind::Other, "no request")),
+        }
+    }
+
+    /// Requests are never cut short, so this is the only place where a client is told to leave.
+    async fn sleep(&mut self, duration: Duration) -> Event {
+        let holding = *self.client.status() == Status::Holding;
+        self.announce();
+        let Some(leave) = &mut self.leave else {
+            tokio::time::sleep(duration).await;
+            return Event::Woke;
+        };
+        let how = tokio::select! {
+            biased;
+            how = leave => how.unwrap_or(Departure::Unchecked),
+            () = self.interrupt.stopped(), if !holding => Departure::Unchecked,
+            () = tokio::time::sleep(duration) => return Event::Woke,
+        };
+        self.leave = None;
+        drop(self.writing.lock().await);
+        Event::Leave(how)
+    }
+
+    fn announce(&self) {
+        match (self.client.status(), &self.observer) {
+            (Status::Waiting(blocker), Some(observer)) => {
+                observer(&Wait::new(blocker, self.started.elapsed()));
+            }
+            (Status::Holding, _) if self.report.borrow().grant.is_none() => {
+                let placeholder = self.placeholder.clone();
+                let grant = Grant { bare: self.client.is_bare(), placeholder };
+                self.report.send_modify(|report| report.grant = Some(grant));
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Locks as callers see them.
+
+mod driver;
+mod explain;
+mod force;
+mod hold;
+mod options;
+pub(crate) mod requests;
+mod wait;
+
+use std::fmt;
+
+use futures::TryStreamExt;
+use tflatch_protocol::{Departure, Goal, Loss};
+use tokio::io::AsyncRead;
+use tokio_util::io::ReaderStream;
+
+pub(crate) use self::force::force_unlock;
+use self::hold::Hold;
+pub use self::options::LockOptions;
+pub use self::wait::{Participant, Wait};
+use crate::adapter::{Parts, Payload};
+use crate::{Error, ErrorKind, LockId, Result, StateReader, Version, state};
+
+/// A place among the readers. It keeps out all writers, stock's included.
+///
+/// What was read under it counts only if [`release`](Self::release) succeeds. Dropping it releases
+/// it in the background, without that assurance.
+#[must_use = "the lock is released when this is dropped"]
+pub struct SharedLock(Hold);
+
+impl SharedLock {
+    pub(crate) async fn acquire(parts: Parts, options: &LockOptions) -> Result<Self> {
+        Hold::acquire(parts, Goal::Read, options).await.map(Self)
+    }
+
+    /// The id of this reader, for [`State::force_unlock`](crate::State::force_unlock).
+    pub fn id(&self) -> &LockId {
+        &self.0.id
+    }
+
+    /// Whether stock would count the state as new. Stock is then left free to create it, and if it
+    /// does, [`release`](Self::release) fails.
+    pub fn state_is_new(&self) -> bool {
+        self.0.grant.bare
+    }
+
+    /// Starts to read the state; `None` if there is none.
+    pub async fn read(&self) -> Result<Option<StateReader>> {
+        state::read(&self.0.parts).await
+    }
+
+    /// Completes if a renewal finds the lock lost, so that work can end early. Some losses show
+    /// only on release.
+    pub async fn lost(&self) -> Error {
+        self.0.lost().await
+    }
+
+    /// Releases the lock. Fails with [`ErrorKind::LockLost`] if it was not held throughout.
+    pub async fn release(self) -> Result<()> {
+        self.0.release(Departure::Checked).await
+    }
+}
+
+/// The lock, held alone.
+///
+/// Dropping it releases it in the background. If the process ends first, a cloud's lock stays until
+/// someone forces it: a write may be half done, so a person must decide.
+#[must_use = "the lock is released when this is dropped"]
+pub struct ExclusiveLock(Hold);
+
+impl ExclusiveLock {
+    pub(crate) async fn acquire(parts: Parts, options: &LockOptions) -> Result<Self> {
+        Hold::acquire(parts, Goal::Write, options).await.map(Self)
+    }
+
+    /// The id in the native lock, for [`State::force_unlock`](crate::State::force_unlock).
+    pub fn id(&self) -> &LockId {
+        &self.0.id
+    }
+
+    /// Starts to read the state; `None` if there is none, or only the empty one that some stores
+    /// need before they can be locked.
+    pub async fn read(&self) -> Result<Option<StateReader>> {
+        let reader = state::read(&self.0.parts).await?;
+        Ok(reader.filter(|reader| Some(reader.version()) != self.0.grant.placeholder.as_ref()))
+    }
+
+    /// Replaces the version `replaces` with the bytes of `source`, and returns the new version.
+    /// `None` means that there must be no state yet.
+    ///
+    /// Nothing is stored until `source` has ended, nor if the state has another version
+    /// ([`ErrorKind::Conflict`]) or the lock has been forced ([`ErrorKind::LockLost`]). Once
+    /// storing has begun it runs to its end, under the lock, even if this future is dropped.
+    pub async fn write(
+        &self,
+        source: impl AsyncRead + Send,
+        replaces: Option<&Version>,
+    ) -> Result<Version> {
+        let chunks = ReaderStream::with_capacity(source, 256 << 10)
+            .map_err(|cause| Error::io("cannot read the state that is to be written", &cause));
+        let payload = hold::unless_cancelled(&self.0.interrupt, Payload::collect(chunks)).await??;
+        if payload.size() == 0 {
+            return Err(Error::new(ErrorKind::Invalid, "refusing to write a state of no bytes")
+                .with_hint("To remove a state, delete its workspace."));
+        }
+        let writing = self.0.writing.clone().lock_owned().await;
+        self.confirm().await?;
+
+        let (parts, id) = (self.0.parts.clone(), self.0.id.clone());
+        let replaces = replaces.or(self.0.grant.placeholder.as_ref()).cloned();
+        hold::join(tokio::spawn(async move {
+            let _writing = writing;
+            state::write(&parts, &payload, replaces.as_ref(), &id).await
+        }))
+        .await
+    }
+
+    /// Fails unless every native lock is still this one.
+    pub(crate) async fn confirm(&self) -> Result<()> {
+        let parts = self.parts();
+        for (index, lock) in parts.locking.iter().flat_map(|locking| &locking.locks).enumerate() {
+            let holder = requests::holder(lock.as_ref(), Some(self.id())).await?;
+            if holder.is_none_or(|holder| holder.id() != Some(self.id())) {
+                return Err(explain::loss(Loss::Broken(index), parts));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn parts(&self) -> &Parts {
+        &self.0.parts
+    }
+
+    /// Releases the lock. Fails with [`ErrorKind::LockLost`] if it was not held throughout.
+    pub async fn release(self) -> Result<()> {
+        self.0.release(Departure::Checked).await
+    }
+
+    /// For after a deletion, which on some stores takes the lock with it.
+    pub(crate) async fn release_unchecked(self) -> Result<()> {
+        self.0.release(Departure::Unchecked).await
+    }
+}
+
+/// The writer's turn, for a program such as Terraform that takes the native lock itself.
+///
+/// It keeps later tflatch clients waiting, and is granted once the native lock is free. It excludes
+/// nobody else.
+#[must_use = "the turn ends when this is dropped"]
+pub struct Turn(Hold);
+
+impl Turn {
+    pub(crate) async fn acquire(parts: Parts, options: &LockOptions) -> Result<Self> {
+        Hold::acquire(parts, Goal::Turn, options).await.map(Self)
+    }
+
+    /// The id of the turn in the ledger.
+    pub fn id(&self) -> &LockId {
+        &self.0.id
+    }
+
+    /// Lets the next in the queue go.
+    pub async fn release(self) -> Result<()> {
+        self.0.release(Departure::Unchecked).await
+    }
+}
+
+macro_rules! debug_as_id {
+    ($($guard:ident),*) => {$(
+        impl fmt::Debug for $guard {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_tuple(stringify!($guard)).field(self.id()).finish()
+            }
+        }
+    )*};
+}
+debug_as_id!(SharedLock, ExclusiveLock, Turn);

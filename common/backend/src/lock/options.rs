@@ -1,0 +1,141 @@
+//! How to wait for a lock, and how to appear to others.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::unistd::{Uid, User, gethostname};
+use tflatch_protocol::{Goal, MAX_LEASE, MIN_LEASE, Request};
+
+use super::Wait;
+use crate::adapter::Locking;
+use crate::{Error, ErrorKind, Interrupt, Result};
+
+/// Keeps a record within the 8 KiB of metadata that Azure allows, even with every byte escaped.
+const MAX_TEXT_BYTES: usize = 800;
+
+pub(super) type Observer = Arc<dyn Fn(&Wait) + Send + Sync>;
+
+/// Options for taking a lock. The defaults do not wait, as in stock.
+#[derive(Clone)]
+pub struct LockOptions {
+    timeout: Duration,
+    lease: Duration,
+    who: Option<String>,
+    operation: Option<String>,
+    reason: String,
+    pub(crate) interrupt: Interrupt,
+    pub(super) observer: Option<Observer>,
+}
+
+impl LockOptions {
+    /// The leases that can be asked for.
+    pub const LEASES: RangeInclusive<Duration> = MIN_LEASE..=MAX_LEASE;
+
+    /// The defaults.
+    pub fn new() -> Self {
+        Self {
+            timeout: Duration::ZERO,
+            lease: Duration::from_secs(60),
+            who: None,
+            operation: None,
+            reason: String::new(),
+            interrupt: Interrupt::new(),
+            observer: None,
+        }
+    }
+
+    /// How long to wait for other holders.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// How long others wait for this client if it dies: from 2 seconds to 24 hours, and 60 seconds
+    /// by default. It is renewed in the background. A writer's native lock never expires.
+    #[must_use]
+    pub fn lease(self, lease: Duration) -> Self {
+        Self { lease, ..self }
+    }
+
+    /// Who others see holding the lock. The default is `user@host`.
+    #[must_use]
+    pub fn who(self, who: impl Into<String>) -> Self {
+        Self { who: Some(who.into()), ..self }
+    }
+
+    /// What others see the holder doing. The default is stock's name for a plan or an apply.
+    #[must_use]
+    pub fn operation(self, operation: impl Into<String>) -> Self {
+        Self { operation: Some(operation.into()), ..self }
+    }
+
+    /// What stock prints to those whom an exclusive lock blocks.
+    #[must_use]
+    pub fn reason(self, reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), ..self }
+    }
+
+    /// Lets `interrupt` end the wait.
+    #[must_use]
+    pub fn interrupt(self, interrupt: Interrupt) -> Self {
+        Self { interrupt, ..self }
+    }
+
+    /// Calls `observer` about once a second or more often while others are in the way. It must not
+    /// block.
+    #[must_use]
+    pub fn on_wait(self, observer: impl Fn(&Wait) + Send + Sync + 'static) -> Self {
+        Self { observer: Some(Arc::new(observer)), ..self }
+    }
+
+    pub(super) fn request(&self, goal: Goal, locking: &Locking) -> Result<Request> {
+        if !Self::LEASES.contains(&self.lease) {
+            return Err(Error::new(ErrorKind::Invalid, "the lease is out of range")
+                .with_hint("Choose one from 2s to 24h."));
+        }
+        let default_operation =
+            if goal == Goal::Read { "OperationTypePlan" } else { "OperationTypeApply" };
+        let request = Request {
+            goal,
+            locks: locking.locks.iter().map(|lock| lock.spec()).collect(),
+            timeout: self.timeout,
+            lease: self.lease,
+            write_interval: locking.ledger.write_interval(),
+            who: self.who.clone().unwrap_or_else(user_at_host),
+            operation: self.operation.as_deref().unwrap_or(default_operation).to_owned(),
+            reason: self.reason.clone(),
+            path: locking.path.clone(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+        };
+        if request.who.len() + request.operation.len() + request.reason.len() > MAX_TEXT_BYTES {
+            return Err(Error::new(ErrorKind::Invalid, "the lock's description is too long")
+                .with_hint(format!(
+                    "Keep its reason, holder and operation within {MAX_TEXT_BYTES} bytes in all."
+                )));
+        }
+        Ok(request)
+    }
+}
+
+impl Default for LockOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for LockOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LockOptions")
+            .field("timeout", &self.timeout)
+            .field("lease", &self.lease)
+            .finish_non_exhaustive()
+    }
+}
+
+fn user_at_host() -> String {
+    let account = User::from_uid(Uid::current()).ok().flatten().map(|user| user.name);
+    let user = account.or_else(|| std::env::var("USER").ok()).unwrap_or_default();
+    format!("{user}@{}", gethostname().unwrap_or_default().to_string_lossy())
+}

@@ -1,0 +1,70 @@
+//! Deadlines and retries for requests outside the lock protocol, which paces its own.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::text::format_duration;
+use crate::{Error, Result};
+
+/// For a request whose body is small, signing in included.
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long a read is retried.
+const READ_WINDOW: Duration = Duration::from_secs(3);
+
+/// Gives up on `request` after `limit`. A write may land all the same.
+pub(crate) async fn within<T>(
+    limit: Duration,
+    address: &str,
+    request: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    tokio::time::timeout(limit, request).await.unwrap_or_else(|_| {
+        Err(Error::transient(format!("no answer about {address} in {}", format_duration(limit)))
+            .with_hint("Check the endpoint, the proxy settings and the network."))
+    })
+}
+
+/// Makes a small request that is safe to repeat.
+pub(crate) async fn repeatable<T, F>(address: &str, mut request: impl FnMut() -> F) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    Backoff::new(READ_WINDOW).retry(|| within(REQUEST_TIMEOUT, address, request())).await
+}
+
+/// Growing pauses up to a deadline.
+pub(crate) struct Backoff {
+    deadline: Instant,
+    pause: Duration,
+}
+
+impl Backoff {
+    pub(crate) fn new(window: Duration) -> Self {
+        Self { deadline: Instant::now() + window, pause: Duration::from_millis(50) }
+    }
+
+    /// Pauses and returns true, unless time is up.
+    pub(crate) async fn pause(&mut self) -> bool {
+        if Instant::now() >= self.deadline {
+            return false;
+        }
+        tokio::time::sleep(self.pause).await;
+        self.pause = (self.pause * 2).min(Duration::from_secs(1));
+        true
+    }
+
+    /// Repeats `attempt` for as long as its failures are transient.
+    pub(crate) async fn retry<T, F>(mut self, mut attempt: impl FnMut() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        loop {
+            match attempt().await {
+                Err(error) if error.is_transient() && self.pause().await => {
+                    tracing::debug!(%error, "retrying");
+                }
+                result => return result,
+            }
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Replacing one version of a state with another.
+
+use std::time::Duration;
+
+use futures::stream;
+
+use super::file;
+use super::read::read_unchecked;
+use crate::adapter::{DigestCell, Parts, Payload, Stat, StateObject, Written};
+use crate::retry::{Backoff, REQUEST_TIMEOUT, repeatable, within};
+use crate::{Error, ErrorKind, LockId, Result, Version};
+
+/// How long to go on after the first failure. The caller may hold the only copy of this state.
+const WRITE_WINDOW: Duration = Duration::from_secs(30);
+
+pub(crate) async fn write(
+    parts: &Parts,
+    payload: &Payload,
+    replaces: Option<&Version>,
+    lock: &LockId,
+) -> Result<Version> {
+    let version = store(parts.state.as_ref(), payload, replaces, lock).await?;
+    if let Some(cell) = &parts.digest {
+        store_digest(cell.as_ref(), Some(&payload.md5_hex())).await.map_err(|cause| {
+            let message = format!("wrote {}, but not its digest", parts.state.address());
+            Error::new(cause.kind(), message)
+                .because(cause.message())
+                .with_hint("Nobody can read the state until you run `tflatch state repair-digest`.")
+        })?;
+    }
+    Ok(version)
+}
+
+pub(super) async fn store_digest(cell: &dyn DigestCell, md5_hex: Option<&str>) -> Result<()> {
+    let address = cell.address();
+    Backoff::new(WRITE_WINDOW)
+        .retry(|| within(REQUEST_TIMEOUT, &address, cell.write(md5_hex)))
+        .await
+}
+
+async fn store(
+    object: &dyn StateObject,
+    payload: &Payload,
+    replaces: Option<&Version>,
+    lock: &LockId,
+) -> Result<Version> {
+    let address = object.address();
+    // Comparing first also covers stores that ignore the condition when the object is missing.
+    let current = repeatable(&address, || object.stat()).await?;
+    if current.as_ref().filter(|stat| stat.size > 0).map(|stat| &stat.version) != replaces {
+        return Err(conflict(&address));
+    }
+
+    let over = current.as_ref().map(|stat| &stat.version);
+    let mut backoff = None;
+    loop {
+        let failure = match object.write(payload, over, Some(lock)).await {
+            Ok(Written::Applied(version)) => return Ok(version),
+            Ok(Written::Rejected) => Error::transient(format!("cannot write {address}"))
+                .because("the store turned down every attempt")
+                .with_hint("Check whether it is throttling requests, and try again."),
+            Err(error) if error.is_transient() => error,
+            Err(error) => return Err(error),
+        };
+        let has_time = backoff.get_or_insert_with(|| Backoff::new(WRITE_WINDOW)).pause().await;
+        // Any attempt so far may have landed. Only the content can tell that from a rival's write.
+        match outcome(object, current.as_ref(), payload).await {
+            Ok(Some(version)) => return Ok(version),
+            Err(error) if !error.is_transient() => return Err(error),
+            _ if has_time => {}
+            _ => {
+                return Err(failure.with_hint(
+                    "The write may have landed: read the state before you write it again.",
+                ));
+            }
+        }
+    }
+}
+
+/// The new version if `payload` is stored, or `None` if the object is still as it was `before`.
+async fn outcome(
+    object: &dyn StateObject,
+    before: Option<&Stat>,
+    payload: &Payload,
+) -> Result<Option<Version>> {
+    let address = object.address();
+    if repeatable(&address, || object.stat()).await?.as_ref() == before {
+        return Ok(None);
+    }
+    let reader = read_unchecked(object).await?.ok_or_else(|| conflict(&address))?;
+    let version = reader.version().clone();
+    let stored = Payload::collect(reader).await?;
+    if stored.md5() == payload.md5() { Ok(Some(version)) } else { Err(conflict(&address)) }
+}
+
+fn conflict(address: &str) -> Error {
+    Error::new(ErrorKind::Conflict, format!("did not write {address}"))
+        .because("it is not the version that was to be replaced")
+        .with_hint("Read it again, and base the change on that.")
+}
+
+/// Stores a valid empty state, unless there is a state.
+pub(crate) async fn create_placeholder(object: &dyn StateObject) -> Result<Written> {
+    let current = object.stat().await?;
+    if current.as_ref().is_some_and(|stat| stat.size > 0) {
+        return Ok(Written::Rejected);
+    }
+    let payload = Payload::collect(stream::iter([Ok(file::empty_state().into())])).await?;
+    object.write(&payload, current.map(|stat| stat.version).as_ref(), None).await
+}

@@ -1,0 +1,121 @@
+//! Durations, booleans and other people's text, on their way to and from a person.
+
+use std::time::Duration;
+
+/// Makes text safe for a terminal: whatever could move the cursor or reorder a line is spelled out.
+pub fn escape(text: &str) -> String {
+    let reorders = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || reorders(c) {
+            escaped.extend(c.escape_default());
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
+}
+
+/// Prints the two largest units, as in `45s`, `3m05s` or `2d04h`.
+pub fn format_duration(duration: Duration) -> String {
+    let seconds = duration.as_secs();
+    let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86_400);
+    match seconds {
+        0..60 => format!("{seconds}s"),
+        60..3600 => format!("{minutes}m{:02}s", seconds % 60),
+        3600..86_400 => format!("{hours}h{:02}m", minutes % 60),
+        _ => format!("{days}d{:02}h", hours % 24),
+    }
+}
+
+/// Reads a boolean as stock's flags do.
+pub fn parse_bool(text: &str) -> Option<bool> {
+    match text {
+        "1" | "t" | "T" | "true" | "TRUE" | "True" => Some(true),
+        "0" | "f" | "F" | "false" | "FALSE" | "False" => Some(false),
+        _ => None,
+    }
+}
+
+/// Reads a duration as stock's flags do, such as `90s`, `1.5m` or `1h30m`. A negative one is zero.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    let mut rest = text.strip_prefix(['+', '-']).unwrap_or(text);
+    if rest == "0" {
+        return Some(Duration::ZERO);
+    }
+    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
+    let mut nanos = 0_u64;
+    loop {
+        let (number, tail) = rest.split_at(rest.find(|c| !is_numeric(c))?);
+        let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
+        nanos = nanos.checked_add(scale(number, unit_nanos(unit)?)?)?;
+        rest = tail;
+        if rest.is_empty() {
+            break;
+        }
+    }
+    i64::try_from(nanos).ok()?;
+    Some(if text.starts_with('-') { Duration::ZERO } else { Duration::from_nanos(nanos) })
+}
+
+fn unit_nanos(unit: &str) -> Option<u64> {
+    Some(match unit {
+        "ns" => 1,
+        "us" | "\u{b5}s" | "\u{3bc}s" => 1_000,
+        "ms" => 1_000_000,
+        "s" => 1_000_000_000,
+        "m" => 60_000_000_000,
+        "h" => 3_600_000_000_000,
+        _ => return None,
+    })
+}
+
+fn scale(number: &str, unit: u64) -> Option<u64> {
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    if whole.is_empty() && fraction.is_empty() {
+        return None;
+    }
+    let whole: u64 = format!("0{whole}").parse().ok()?;
+    let fraction: f64 = format!("0.{fraction}0").parse().ok()?;
+    whole.checked_mul(unit)?.checked_add((fraction * unit as f64).round() as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_read_as_in_go() {
+        let cases = [
+            ("0", 0),
+            ("-0", 0),
+            ("0s", 0),
+            ("-5s", 0),
+            ("+90s", 90_000),
+            ("1h30m", 5_400_000),
+            ("1.5m", 90_000),
+            (".5s", 500),
+            ("2.s", 2_000),
+            ("1s250ms", 1_250),
+            ("3000µs", 3),
+        ];
+        for (text, millis) in cases {
+            assert_eq!(parse_duration(text), Some(Duration::from_millis(millis)), "{text}");
+        }
+        for text in ["", "5", "s", ".s", "1d", "1s5", "1 s", "1..2s", "--1s", "9999999h", "1S"] {
+            assert_eq!(parse_duration(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn durations_print_two_units() {
+        let printed =
+            [59, 60, 185, 3_660, 187_200].map(|s| format_duration(Duration::from_secs(s)));
+        assert_eq!(printed, ["59s", "1m00s", "3m05s", "1h01m", "2d04h"]);
+    }
+
+    #[test]
+    fn control_characters_are_spelled_out() {
+        assert_eq!(escape("é\u{1b}[2J\r\n\u{9b}\u{202e}"), r"é\u{1b}[2J\r\n\u{9b}\u{202e}");
+    }
+}

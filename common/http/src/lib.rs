@@ -1,0 +1,168 @@
+//! The HTTP client that the cloud backends share, so that proxies, certificates and timeouts work
+//! the same way on all of them.
+//!
+//! This crate serves the other tflatch crates. Programs should depend on `tflatch` instead.
+
+use std::error::Error as _;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, UNIX_EPOCH};
+
+use reqwest::{Certificate, Client, NoProxy, Proxy, Url};
+use tflatch_backend::adapter::{Settings, StoreTime};
+use tflatch_backend::{Error, ErrorKind, Result};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Runs until the response begins, so it must cover uploading one 16 MiB part on a slow line. The
+/// driver gives small requests a shorter deadline.
+const READ_TIMEOUT: Duration = Duration::from_secs(150);
+/// Stock never sends these through a proxy.
+const LOOPBACK: &str = "localhost,127.0.0.0/8,::1";
+
+/// The next step when a store cannot be reached.
+pub const UNREACHABLE_HINT: &str = "Check the endpoint, the proxy settings and the network.";
+
+/// How to reach the network. Not `Debug`: a proxy's URL may hold a password.
+#[derive(Clone)]
+pub struct Transport {
+    /// The proxy for `http` URLs.
+    pub http_proxy: Option<String>,
+    /// The proxy for `https` URLs.
+    pub https_proxy: Option<String>,
+    /// Hosts to reach directly, separated by commas.
+    pub no_proxy: Option<String>,
+    /// PEM files of certificates to trust beside the system's.
+    pub ca_bundles: Vec<PathBuf>,
+    /// Accept any certificate.
+    pub insecure: bool,
+}
+
+impl Transport {
+    /// As the usual variables say.
+    pub fn from_environment(settings: &Settings<'_>) -> Self {
+        let bundle = settings.variable(&["SSL_CERT_FILE"]).map(|path| settings.path(&path));
+        Self {
+            http_proxy: settings.variable(&["HTTP_PROXY", "http_proxy"]),
+            https_proxy: settings.variable(&["HTTPS_PROXY", "https_proxy"]),
+            no_proxy: settings.variable(&["NO_PROXY", "no_proxy"]),
+            // Stock passes over a missing file here.
+            ca_bundles: bundle.into_iter().filter(|path| path.exists()).collect(),
+            insecure: false,
+        }
+    }
+
+    fn client(&self, needs_tls: bool) -> Result<Client> {
+        let mut builder = Client::builder()
+            .user_agent(concat!("tflatch/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(CONNECT_TIMEOUT)
+            .read_timeout(READ_TIMEOUT)
+            .redirect(reqwest::redirect::Policy::none())
+            .retry(reqwest::retry::never())
+            .no_proxy()
+            // State bytes must arrive as stored, whatever features another crate has turned on.
+            .no_gzip()
+            .no_deflate()
+            .tls_danger_accept_invalid_certs(self.insecure);
+        if let Some(url) = &self.http_proxy {
+            builder = builder.proxy(self.proxy("HTTP", url, Proxy::http)?);
+        }
+        if let Some(url) = &self.https_proxy {
+            builder = builder.proxy(self.proxy("HTTPS", url, Proxy::https)?);
+        }
+        if !needs_tls {
+            builder = builder.tls_certs_only([]);
+        }
+        for bundle in self.ca_bundles.iter().filter(|_| needs_tls) {
+            builder = builder.tls_certs_merge(read_bundle(bundle)?);
+        }
+        builder.build().map_err(|cause| {
+            Error::new(ErrorKind::Invalid, "cannot set up TLS")
+                .because(describe(cause))
+                .with_hint("Install the system's CA certificates, or set SSL_CERT_FILE.")
+        })
+    }
+
+    fn proxy(
+        &self,
+        scheme: &str,
+        url: &str,
+        new: fn(Url) -> reqwest::Result<Proxy>,
+    ) -> Result<Proxy> {
+        let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
+        let proxy = url.parse().ok().and_then(|url| new(url).ok()).ok_or_else(|| {
+            Error::new(ErrorKind::Invalid, format!("the {scheme} proxy is not a URL"))
+                .with_hint(format!("Set {scheme}_PROXY to one like http://proxy:3128."))
+        })?;
+        let hosts = self.no_proxy.as_deref().unwrap_or_default().split(',').map(str::trim);
+        // Stock reads `*.example.com` as `.example.com`.
+        let hosts =
+            hosts.map(|host| host.strip_prefix('*').filter(|h| !h.is_empty()).unwrap_or(host));
+        let direct: Vec<&str> = hosts.filter(|host| !host.is_empty()).chain([LOOPBACK]).collect();
+        Ok(proxy.no_proxy(NoProxy::from_string(&direct.join(","))))
+    }
+}
+
+fn read_bundle(path: &Path) -> Result<Vec<Certificate>> {
+    let message = format!("cannot use the CA bundle {}", path.display());
+    let hint = "Name a readable file of PEM certificates.";
+    let pem = std::fs::read(path).map_err(|cause| Error::io(&message, &cause).with_hint(hint))?;
+    Certificate::from_pem_bundle(&pem).ok().filter(|found| !found.is_empty()).ok_or_else(|| {
+        Error::new(ErrorKind::Invalid, &message).because("it holds no certificate").with_hint(hint)
+    })
+}
+
+/// Clients that never retry and never follow a redirect. Cloning is cheap.
+#[derive(Clone)]
+pub struct Http(Arc<Clients>);
+
+struct Clients {
+    transport: Transport,
+    plain: Client,
+    /// Made on first use: loading the system's certificates takes longer than taking a lock.
+    secure: OnceLock<Result<Client>>,
+}
+
+impl Http {
+    /// Checks the proxy settings. Makes no request.
+    pub fn new(transport: Transport) -> Result<Self> {
+        let proxy_needs_tls =
+            transport.http_proxy.as_ref().is_some_and(|url| url.starts_with("https:"));
+        let plain = transport.client(proxy_needs_tls)?;
+        Ok(Self(Arc::new(Clients { transport, plain, secure: OnceLock::new() })))
+    }
+
+    /// The client for this URL.
+    pub fn client(&self, url: &str) -> Result<&Client> {
+        if url.starts_with("http://") {
+            return Ok(&self.0.plain);
+        }
+        self.0.secure.get_or_init(|| self.0.transport.client(true)).as_ref().map_err(Clone::clone)
+    }
+}
+
+impl std::fmt::Debug for Http {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Http").finish_non_exhaustive()
+    }
+}
+
+/// Says why a request got no answer. Of the URL it keeps only the host: a query may hold a token.
+pub fn describe(error: reqwest::Error) -> String {
+    let host = error.url().and_then(|url| Some((url.host_str()?, url.port_or_known_default()?)));
+    let host =
+        host.map(|(host, port)| format!("no answer from {host}:{port}: ")).unwrap_or_default();
+    let error = error.without_url();
+    let root = std::iter::successors(error.source(), |cause| (*cause).source()).last();
+    format!("{host}{}", root.map_or_else(|| error.to_string(), ToString::to_string))
+}
+
+/// The store's clock, from the `Date` header of a response about `address`.
+pub fn store_time(date: Option<&str>, address: &str) -> Result<StoreTime> {
+    let time = date.and_then(|date| httpdate::parse_http_date(date).ok());
+    let elapsed = time.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    elapsed.map(StoreTime::from_unix).ok_or_else(|| {
+        Error::new(ErrorKind::Unsupported, format!("cannot time leases in {address}"))
+            .because("the store's response has no valid Date header")
+            .with_hint("Check whether a proxy removes that header.")
+    })
+}

@@ -1,0 +1,86 @@
+//! What a client asks of its driver, and what the driver answers.
+
+use std::time::Duration;
+
+use crate::{Failure, Ledger, NativeOp, NativeState, StoreTime, Version};
+
+/// One request to make, or one pause. Any request may also be answered with [`Event::Failed`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Action {
+    /// Answer with [`Event::Ledger`].
+    ReadLedger,
+    /// Answer with [`Event::Written`].
+    WriteLedger {
+        /// The new content.
+        ledger: Box<Ledger>,
+        /// The version that it must replace; `None` if there must be none.
+        over: Option<Version>,
+    },
+    /// Answer with [`Event::Probed`].
+    ProbeState,
+    /// Store an empty state unless there is a state. Answer with [`Event::Written`].
+    CreateState,
+    /// Answer as the operation says.
+    Native {
+        /// An index into [`Request::locks`](crate::Request::locks).
+        lock: usize,
+        /// The request.
+        op: NativeOp,
+    },
+    /// Answer with [`Event::Woke`] after this long, or with [`Event::Leave`] at any time.
+    Sleep(Duration),
+    /// The client has left, and takes no more events.
+    Done(Result<(), Failure>),
+}
+
+/// The answer to the last [`Action`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Event {
+    /// The ledger was read.
+    Ledger(Snapshot),
+    /// A native lock was read.
+    Native(NativeState),
+    /// The state was looked for.
+    Probed {
+        /// Whether stock would create the state on first use.
+        is_new: bool,
+    },
+    /// A conditional write got a definite answer.
+    Written(Written),
+    /// The request failed. If it was a write, it may have been applied, or may yet be.
+    Failed {
+        /// Whether trying again could help.
+        transient: bool,
+    },
+    /// The sleep is over.
+    Woke,
+    /// Stop waiting, or stop holding.
+    Leave(Departure),
+}
+
+/// The ledger at one moment.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Snapshot {
+    /// `None` until some client first writes it.
+    pub stored: Option<(Box<Ledger>, Version)>,
+    /// The store's clock, from the same response.
+    pub now: StoreTime,
+}
+
+/// A definite answer to a conditional write.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Written {
+    /// It took effect, and made this version.
+    Applied(Version),
+    /// Its condition failed, it lost a race, or it was throttled.
+    Rejected,
+}
+
+/// How a holder leaves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Departure {
+    /// Confirm that the lock was held throughout, then release it.
+    Checked,
+    /// Only release it.
+    Unchecked,
+}

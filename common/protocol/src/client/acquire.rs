@@ -1,0 +1,189 @@
+//! Waiting for a turn in the ledger, then securing the native locks.
+
+use super::{Blocker, Client, Failure, Goal, Status, Task};
+use crate::{Action, Entry, Exchange, Holder, Ledger, LockInfo, NativeState, Style, Version};
+
+/// Keeps one client's text from crowding others out of the ledger.
+const MAX_TEXT_CHARS: usize = 200;
+
+impl Client {
+    pub(super) fn revise_to_queue(&mut self, ledger: &mut Ledger) -> Result<(), Failure> {
+        let now = self.store_now;
+        let lease = self.fresh_lease(ledger);
+        let listed = ledger.entry(&self.id).map(|entry| entry.lease);
+        match listed {
+            Some(old) if now.since(old.renewed) < old.renewal_interval() && !old.expired(now) => {}
+            Some(_) => ledger.renew(&self.id, lease),
+            None if self.lease.is_some_and(|old| !old.expired(now)) => {
+                return Err(Failure::Dismissed);
+            }
+            // A waiter that slept through its lease starts again at the back.
+            None => ledger.queue.push(self.new_entry(ledger)),
+        }
+        self.advance(ledger, |_| {});
+
+        if listed.is_some() {
+            return Ok(());
+        }
+        match self.queue_blocker(ledger) {
+            // Joining only to leave at once would turn away those who arrive meanwhile.
+            Some(blocker) if self.now >= self.request.timeout => Err(Failure::Locked(blocker)),
+            _ if ledger.is_overfull() => Err(Failure::Full),
+            _ => Ok(()),
+        }
+    }
+
+    fn new_entry(&self, ledger: &Ledger) -> Entry {
+        let clip = |text: &str| text.chars().take(MAX_TEXT_CHARS).collect();
+        let request = &self.request;
+        let shared_locks = request.locks.iter().filter(|_| request.goal == Goal::Read);
+        Entry {
+            id: self.id.clone(),
+            mode: request.goal.mode(),
+            who: clip(&request.who),
+            operation: clip(&request.operation),
+            since: self.store_now,
+            lease: self.fresh_lease(ledger),
+            locks: shared_locks.map(|lock| lock.mechanism.to_owned()).collect(),
+        }
+    }
+
+    fn queue_blocker(&self, ledger: &Ledger) -> Option<Blocker> {
+        let ahead = ledger.queue[..ledger.place(&self.id)?].to_vec();
+        Some(Blocker::Queue {
+            holders: ledger.holders().cloned().collect(),
+            ahead,
+            now: self.store_now,
+        })
+    }
+
+    pub(super) fn after_queue(&mut self, ledger: &Ledger) -> Action {
+        if let Some(blocker) = self.queue_blocker(ledger) {
+            return self.blocked_by(blocker);
+        }
+        if !ledger.closing.is_empty() {
+            return self.on_race();
+        }
+        let has_lease = self.request.locks.iter().any(|lock| lock.style == Style::Lease);
+        let needs_state = match self.request.goal {
+            Goal::Read => true,
+            Goal::Write => has_lease,
+            Goal::Turn => false,
+        };
+        if needs_state && self.state_is_new != Some(false) {
+            return self.begin(Task::Probe);
+        }
+        self.secure_all()
+    }
+
+    pub(super) fn after_probe(&mut self, is_new: bool) -> Action {
+        self.state_is_new = Some(is_new);
+        if is_new && self.request.goal == Goal::Write {
+            // Stock cannot open a leased empty object, not even to force-unlock it.
+            return self.begin(Task::Seed);
+        }
+        self.secure_all()
+    }
+
+    fn secure_all(&mut self) -> Action {
+        self.acquisitions.clear();
+        self.secure_from(0)
+    }
+
+    fn secure_from(&mut self, lock: usize) -> Action {
+        if lock < self.request.locks.len() {
+            return self.begin(Task::Secure(lock));
+        }
+        self.status = Status::Holding;
+        self.hold()
+    }
+
+    fn takes_native(&self) -> bool {
+        self.request.goal != Goal::Turn && !self.is_bare()
+    }
+
+    pub(super) fn begin_secure(&mut self, lock: usize) -> Action {
+        // A share of a process lock is needed even if the group has others.
+        if self.takes_native() && self.style(lock) == Style::Process {
+            return self.take(lock, None);
+        }
+        self.inspect(lock, None)
+    }
+
+    /// A process lock is tried before it is read, so its holder is still to be found.
+    pub(super) fn after_refusal(&mut self, lock: usize) -> Action {
+        if self.style(lock) == Style::Process { self.inspect(lock, None) } else { self.on_race() }
+    }
+
+    pub(super) fn secure(&mut self, lock: usize, state: NativeState) -> Action {
+        match (state, self.style(lock)) {
+            (NativeState::Held(holder), _) => self.meet(lock, holder),
+            (NativeState::Free(_), _) if !self.takes_native() => self.secured(lock, None),
+            (NativeState::Free(_), Style::Process) => self.on_race(),
+            (NativeState::Free(None), Style::Lease) => {
+                self.state_is_new = None;
+                self.on_race()
+            }
+            (NativeState::Free(version), _) => self.take(lock, version),
+        }
+    }
+
+    fn meet(&mut self, lock: usize, holder: Box<Holder>) -> Action {
+        let by_process = self.style(lock) == Style::Process;
+        match &holder.record {
+            Some(record) if record.id == *self.native_id() => {
+                if by_process && self.takes_native() {
+                    return self.on_race();
+                }
+                self.secured(lock, holder.record)
+            }
+            // Only a ledger that is read after the lock can show that its group has ended.
+            Some(record) if !by_process && record.ledger() == Some(self.ledger_id.as_str()) => {
+                self.suspect(&record.id);
+                self.on_race()
+            }
+            _ => self.blocked_by(Blocker::Native { lock, holder, now: self.store_now }),
+        }
+    }
+
+    fn take(&mut self, lock: usize, over: Option<Version>) -> Action {
+        let request = &self.request;
+        let record = LockInfo {
+            id: self.native_id().clone(),
+            operation: request.operation.clone(),
+            info: String::new(),
+            who: request.who.clone(),
+            version: request.version.clone(),
+            created: LockInfo::created_at(self.store_now),
+            path: request.path.clone(),
+        };
+        let record = match request.goal {
+            Goal::Read => record.for_group(&self.ledger_id, &self.entropy.id()),
+            _ => record.for_writer(&request.reason),
+        };
+        // A member never undoes what it took for its group: another member may rely on it.
+        self.owns_native |= request.goal == Goal::Write || self.style(lock) == Style::Process;
+        self.exchange(lock, Exchange::take(self.style(lock), record, over))
+    }
+
+    pub(super) fn secured(&mut self, lock: usize, record: Option<LockInfo>) -> Action {
+        self.acquisitions.extend(record);
+        self.secure_from(lock + 1)
+    }
+
+    /// Nobody waits while holding a native lock of their own, so waits form no cycle.
+    fn blocked_by(&mut self, blocker: Blocker) -> Action {
+        self.status = Status::Waiting(blocker);
+        if self.owns_native { self.release_below(self.request.locks.len()) } else { self.wait() }
+    }
+
+    pub(super) fn wait(&mut self) -> Action {
+        let Status::Waiting(blocker) = &self.status else { return self.retry() };
+        let remaining = self.request.timeout.saturating_sub(self.now);
+        if remaining.is_zero() {
+            return self.give_up(Failure::Locked(blocker.clone()));
+        }
+        let pause = self.pacing.poll(blocker).min(remaining).min(self.renewal_interval());
+        self.sleep(pause, Task::Queue)
+    }
+}

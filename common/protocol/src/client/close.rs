@@ -1,0 +1,71 @@
+//! Removing the native locks of groups that have ended, whether by leaving or by dying.
+
+use super::{Client, Status, Task};
+use crate::{Action, Exchange, Ledger, LockId, NativeState, Style};
+
+impl Client {
+    /// Notes that `group` may have left native locks behind.
+    pub(super) fn suspect(&mut self, group: &LockId) {
+        if !self.orphans.contains(group) {
+            self.orphans.push(group.clone());
+        }
+    }
+
+    /// Applies `change`, removes the dead and admits whoever is next. If that ends a group, this
+    /// client becomes its closer in the same write.
+    pub(super) fn advance(&mut self, ledger: &mut Ledger, change: impl FnOnce(&mut Ledger)) {
+        let open = ledger.group_id().cloned();
+        change(ledger);
+        ledger.expire(self.store_now);
+        if let Some(ended) = open.filter(|_| ledger.group.is_none()) {
+            self.suspect(&ended);
+        }
+        ledger.admit(|| self.entropy.id());
+        ledger.claim(&self.closer, &self.orphans, self.fresh_lease(ledger));
+    }
+
+    /// Keeps the orphans that `ledger` gives this client to close, and tells whether there are any.
+    pub(super) fn adopt_claims(&mut self, ledger: &Ledger) -> bool {
+        self.orphans.clear();
+        for closing in ledger.closing.iter().filter(|closing| closing.closer == self.closer) {
+            self.orphans.push(closing.group.clone());
+            self.closer_until = self.asked_at + closing.lease.assured();
+        }
+        !self.orphans.is_empty()
+    }
+
+    /// Frees the locks last to first, so that whoever gets the first finds the rest free.
+    pub(super) fn sweep_below(&mut self, lock: usize) -> Action {
+        match lock.checked_sub(1) {
+            Some(lock) => self.begin(Task::Sweep(lock)),
+            None => {
+                self.orphans.clear();
+                self.begin(self.ledger_task())
+            }
+        }
+    }
+
+    pub(super) fn begin_sweep(&mut self, lock: usize) -> Action {
+        match self.style(lock) {
+            Style::Process => self.exchange(lock, Exchange::tidy(Style::Process)),
+            _ => self.inspect(lock, self.orphans.first().cloned()),
+        }
+    }
+
+    pub(super) fn sweep(&mut self, lock: usize, state: NativeState) -> Action {
+        let NativeState::Held(holder) = state else { return self.sweep_below(lock) };
+        if !holder.id().is_some_and(|id| self.orphans.contains(id)) {
+            return self.sweep_below(lock);
+        }
+        if self.now >= self.closer_until {
+            // Another closer may have taken over, and the store may ignore the release's condition.
+            self.task = self.ledger_task();
+            return self.on_race();
+        }
+        self.exchange(lock, Exchange::release(self.style(lock), holder))
+    }
+
+    fn ledger_task(&self) -> Task {
+        if self.status == Status::Leaving { Task::Leave } else { Task::Queue }
+    }
+}

@@ -1,0 +1,121 @@
+//! The check on leaving, and giving back whatever a client has.
+
+use super::{Client, Failure, Goal, Loss, Request, Status, Task};
+use crate::{Action, Departure, Exchange, Ledger, NativeState, Style, Target};
+
+impl Client {
+    /// Starts a force-unlock, which leaves on behalf of `target`.
+    pub fn evict(request: Request, seed: u128, target: Target) -> (Self, Action) {
+        let mut client = Self::new(Request { goal: Goal::Write, ..request }, seed);
+        client.entered = target.in_ledger;
+        client.owns_native = target.is_native && !target.is_group;
+        client.group = target.is_group.then(|| target.id.clone());
+        client.id = target.id;
+        let action = client.depart();
+        (client, action)
+    }
+
+    pub(super) fn on_leave(&mut self, how: Departure) -> Action {
+        if self.status != Status::Holding {
+            return self.give_up(Failure::Interrupted);
+        }
+        if how == Departure::Unchecked {
+            return self.depart();
+        }
+        self.start_leaving();
+        self.must_be_listed = self.request.goal == Goal::Read;
+        if self.is_bare() { self.begin(Task::CheckAbsent) } else { self.check_from(0) }
+    }
+
+    fn check_from(&mut self, lock: usize) -> Action {
+        if lock < self.acquisitions.len() { self.begin(Task::Check(lock)) } else { self.depart() }
+    }
+
+    /// The same acquisition at both ends of a hold proves that no writer came between.
+    pub(super) fn check(&mut self, lock: usize, state: NativeState) -> Action {
+        match state {
+            NativeState::Held(holder) if holder.record.as_ref() == self.acquisitions.get(lock) => {
+                self.check_from(lock + 1)
+            }
+            _ => self.after_check(Some(Loss::Broken(lock))),
+        }
+    }
+
+    pub(super) fn after_check(&mut self, loss: Option<Loss>) -> Action {
+        match loss {
+            Some(loss) => self.give_up(Failure::Lost(loss)),
+            None => self.depart(),
+        }
+    }
+
+    /// Records the failure, unless an earlier one explains it, and gives everything back.
+    pub(super) fn give_up(&mut self, failure: Failure) -> Action {
+        self.failure.get_or_insert(failure);
+        self.depart()
+    }
+
+    /// Gives up on the current task, and still gives back as much as possible.
+    pub(super) fn abandon_task(&mut self, failure: Failure) -> Action {
+        let was_leaving = self.status == Status::Leaving;
+        self.failure.get_or_insert(failure);
+        self.pacing.start_cleanup(self.now);
+        match self.task {
+            Task::Release(lock) if was_leaving => self.release_below(lock),
+            Task::Sweep(lock) if was_leaving => self.sweep_below(lock),
+            Task::Leave => self.finish(),
+            _ => self.depart(),
+        }
+    }
+
+    fn start_leaving(&mut self) {
+        if self.status != Status::Leaving {
+            self.status = Status::Leaving;
+            self.pacing.start_leaving(self.now);
+        }
+    }
+
+    fn depart(&mut self) -> Action {
+        self.start_leaving();
+        if let Some(group) = self.group.clone() {
+            self.suspect(&group);
+        }
+        self.release_below(if self.owns_native { self.request.locks.len() } else { 0 })
+    }
+
+    /// Frees this client's own native locks, before the ledger lets anybody else try for them.
+    pub(super) fn release_below(&mut self, lock: usize) -> Action {
+        if let Some(lock) = lock.checked_sub(1) {
+            return self.begin(Task::Release(lock));
+        }
+        self.owns_native = self.native_in_doubt;
+        match self.status {
+            Status::Leaving if self.entered => self.begin(Task::Leave),
+            Status::Leaving => self.finish(),
+            _ => self.wait(),
+        }
+    }
+
+    pub(super) fn release(&mut self, lock: usize, state: NativeState) -> Action {
+        let style = self.style(lock);
+        match state {
+            // Releasing a process lock drops this client's share, whoever is described.
+            NativeState::Held(holder)
+                if style == Style::Process || holder.id() == Some(&self.id) =>
+            {
+                self.exchange(lock, Exchange::release(style, holder))
+            }
+            _ => self.release_below(lock),
+        }
+    }
+
+    pub(super) fn revise_to_leave(&mut self, ledger: &mut Ledger) -> Result<(), Failure> {
+        // Only the first look counts: after that, this client's own write may have removed it.
+        if std::mem::take(&mut self.must_be_listed) && ledger.entry(&self.id).is_none() {
+            // This is also the reason for a broken native lock, if there was one.
+            self.failure = Some(Failure::Lost(self.eviction()));
+        }
+        let id = self.id.clone();
+        self.advance(ledger, |ledger| ledger.remove(&id));
+        Ok(())
+    }
+}

@@ -1,0 +1,336 @@
+//! One client's way from arriving to leaving.
+//!
+//! The way is a series of [`Task`]s. A task that fails or loses a race starts again from a fresh
+//! read, so a write whose outcome is unknown needs no other treatment: the read shows whether it
+//! landed.
+
+mod acquire;
+mod close;
+mod hold;
+mod leave;
+mod pacing;
+mod request;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::pacing::Pacing;
+pub use self::request::{Blocker, Failure, Goal, Loss, Request, Status};
+use crate::id::Entropy;
+use crate::time::Lease;
+use crate::{
+    Action, Event, Exchange, Finding, Ledger, LockId, LockInfo, Progress, Snapshot, StoreTime,
+    Style, Version, Written,
+};
+
+/// A unit of work that can be started again. An index is into [`Request::locks`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Task {
+    /// Join the queue, or look whether the turn has come.
+    Queue,
+    /// Find out whether there is a state to lock.
+    Probe,
+    /// Create a state, so that there is an object to lease.
+    Seed,
+    /// Make sure that a native lock is held, or free, as the goal requires.
+    Secure(usize),
+    /// Extend the lease while holding.
+    Renew,
+    /// Confirm that a native lock is still the same acquisition.
+    Check(usize),
+    /// Confirm that there is still no state.
+    CheckAbsent,
+    /// Free a native lock that belongs to this client alone.
+    Release(usize),
+    /// Take this client's entry and claims out of the ledger.
+    Leave,
+    /// As closer, free a native lock of a group that has ended.
+    Sweep(usize),
+}
+
+/// The answer that the client expects next.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Awaiting {
+    Timer,
+    LedgerRead,
+    LedgerWrite(Box<Ledger>),
+    State,
+    Native(usize, Exchange),
+    Nothing,
+}
+
+/// The protocol, from one client's side.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Client {
+    request: Arc<Request>,
+    entropy: Entropy,
+    pacing: Pacing,
+    /// The id of the entry, and of a writer's native locks. A force-unlock borrows its target's.
+    id: LockId,
+    /// The id under which this client closes groups. Never borrowed.
+    closer: LockId,
+
+    task: Task,
+    awaiting: Awaiting,
+    status: Status,
+    failure: Option<Failure>,
+
+    /// The local time of the current event, and of asking for the latest ledger.
+    now: Duration,
+    asked_at: Duration,
+    /// From the latest ledger: the store's clock, and the ledger's id.
+    store_now: StoreTime,
+    ledger_id: LockId,
+    /// The entry's lease, as last seen in the ledger.
+    lease: Option<Lease>,
+    /// The group that this reader was last seen in.
+    group: Option<LockId>,
+    /// Whether the ledger may hold something of this client's.
+    entered: bool,
+    /// Whether a ledger write may yet land, so that only another write makes its outcome certain.
+    ledger_in_doubt: bool,
+    /// The version of the latest ledger. A write over an earlier one can no longer land.
+    ledger_version: Option<Version>,
+    /// Whether the next ledger must still list this reader for its hold to count.
+    must_be_listed: bool,
+
+    state_is_new: Option<bool>,
+    /// The record of each native lock when the hold began.
+    acquisitions: Vec<LockInfo>,
+    /// Whether this client may hold a native lock that only it can release.
+    owns_native: bool,
+    /// Whether a request to take a native lock may yet land.
+    native_in_doubt: bool,
+
+    /// Groups whose native locks may be left over.
+    orphans: Vec<LockId>,
+    /// The local time up to which this client is sure to be the only closer of `orphans`.
+    closer_until: Duration,
+}
+
+impl Client {
+    /// Starts to wait for a lock. `seed` must be random: every id derives from it.
+    pub fn acquire(request: Request, seed: u128) -> (Self, Action) {
+        let mut client = Self::new(request, seed);
+        let action = client.begin(Task::Queue);
+        (client, action)
+    }
+
+    fn new(request: Request, seed: u128) -> Self {
+        let mut entropy = Entropy::new(seed);
+        let id = entropy.id();
+        Self {
+            pacing: Pacing::new(&request),
+            request: Arc::new(request),
+            entropy,
+            closer: id.clone(),
+            id,
+            task: Task::Queue,
+            awaiting: Awaiting::Nothing,
+            status: Status::Arriving,
+            failure: None,
+            now: Duration::ZERO,
+            asked_at: Duration::ZERO,
+            store_now: StoreTime::default(),
+            ledger_id: LockId::default(),
+            lease: None,
+            group: None,
+            entered: false,
+            ledger_in_doubt: false,
+            ledger_version: None,
+            must_be_listed: false,
+            state_is_new: None,
+            acquisitions: Vec::new(),
+            owns_native: false,
+            native_in_doubt: false,
+            orphans: Vec::new(),
+            closer_until: Duration::ZERO,
+        }
+    }
+
+    /// The id of this client's entry, and of a writer's native locks.
+    pub fn id(&self) -> &LockId {
+        &self.id
+    }
+
+    /// Where the client stands.
+    pub fn status(&self) -> &Status {
+        &self.status
+    }
+
+    /// What [`Action::Done`] will report, as soon as that is known to be a failure.
+    pub fn failure(&self) -> Option<&Failure> {
+        self.failure.as_ref()
+    }
+
+    /// Whether this is a reader that found no state, and so holds no native lock: stock must be
+    /// able to take that lock to create the state.
+    pub fn is_bare(&self) -> bool {
+        self.request.goal == Goal::Read && self.state_is_new == Some(true)
+    }
+
+    /// Takes the answer to the last action. `now` is the monotonic time since the client was made.
+    pub fn step(&mut self, now: Duration, event: Event) -> Action {
+        let sent_at = std::mem::replace(&mut self.now, now);
+        match (std::mem::replace(&mut self.awaiting, Awaiting::Nothing), event) {
+            (Awaiting::Nothing, _) => self.finish(),
+            (Awaiting::Timer, Event::Leave(how)) if self.status != Status::Leaving => {
+                self.on_leave(how)
+            }
+            (Awaiting::Timer, _) => self.begin(self.task),
+            (awaiting, Event::Failed { transient }) => {
+                self.on_failure(&awaiting, transient, sent_at)
+            }
+            (Awaiting::LedgerRead, Event::Ledger(snapshot)) => self.on_ledger(snapshot),
+            (Awaiting::LedgerWrite(ledger), Event::Written(Written::Applied(_))) => {
+                self.ledger_in_doubt = false;
+                self.on_settled(&ledger)
+            }
+            (Awaiting::LedgerWrite(_), Event::Written(Written::Rejected)) => self.on_race(),
+            (Awaiting::State, Event::Probed { is_new }) => match self.task {
+                Task::CheckAbsent => self.after_check((!is_new).then_some(Loss::StateCreated)),
+                _ => self.after_probe(is_new),
+            },
+            (Awaiting::State, Event::Written(_)) => self.after_probe(false),
+            (Awaiting::Native(lock, exchange), event) => match exchange.advance(event) {
+                Progress::Next(exchange) => self.exchange(lock, exchange),
+                Progress::Found(finding) => self.on_finding(lock, finding),
+            },
+            (awaiting, _) => self.on_failure(&awaiting, false, sent_at),
+        }
+    }
+
+    fn begin(&mut self, task: Task) -> Action {
+        self.task = task;
+        match task {
+            Task::Queue | Task::Renew | Task::Leave => {
+                self.asked_at = self.now;
+                self.expect(Awaiting::LedgerRead, Action::ReadLedger)
+            }
+            Task::Probe | Task::CheckAbsent => self.expect(Awaiting::State, Action::ProbeState),
+            Task::Seed => self.expect(Awaiting::State, Action::CreateState),
+            Task::Secure(lock) => self.begin_secure(lock),
+            Task::Check(lock) => self.inspect(lock, Some(self.native_id().clone())),
+            Task::Release(lock) => self.inspect(lock, Some(self.id.clone())),
+            Task::Sweep(lock) => self.begin_sweep(lock),
+        }
+    }
+
+    /// Revises the ledger for the current task, and writes it if that changed anything.
+    fn on_ledger(&mut self, snapshot: Snapshot) -> Action {
+        let (stored, over) = snapshot.stored.unzip();
+        let stored = stored.unwrap_or_else(|| Box::new(Ledger::new(self.entropy.id())));
+        self.store_now = snapshot.now;
+        self.ledger_id = stored.id.clone();
+        self.ledger_in_doubt &= self.ledger_version == over;
+        self.ledger_version.clone_from(&over);
+        self.pacing.reached_store();
+
+        let mut ledger = stored.clone();
+        let verdict = match self.task {
+            Task::Queue => self.revise_to_queue(&mut ledger),
+            Task::Renew => self.revise_to_renew(&mut ledger),
+            _ => self.revise_to_leave(&mut ledger),
+        };
+        if let Err(failure) = verdict {
+            return self.give_up(failure);
+        }
+        if ledger == stored && !self.ledger_in_doubt {
+            return self.on_settled(&ledger);
+        }
+        ledger.nonce = self.entropy.id();
+        self.entered = true;
+        self.expect(Awaiting::LedgerWrite(ledger.clone()), Action::WriteLedger { ledger, over })
+    }
+
+    /// Goes on from a ledger that is known to have been stored.
+    fn on_settled(&mut self, ledger: &Ledger) -> Action {
+        self.lease = ledger.entry(&self.id).map(|entry| entry.lease);
+        if self.request.goal == Goal::Read && ledger.holders().any(|entry| entry.id == self.id) {
+            self.group = ledger.group_id().cloned();
+        }
+        let is_closer = self.adopt_claims(ledger);
+        match self.task {
+            Task::Renew => self.hold(),
+            _ if is_closer => self.sweep_below(self.request.locks.len()),
+            Task::Queue => self.after_queue(ledger),
+            _ => self.finish(),
+        }
+    }
+
+    fn on_finding(&mut self, lock: usize, finding: Finding) -> Action {
+        match (self.task, finding) {
+            (_, Finding::Raced) if matches!(self.task, Task::Secure(_)) => self.after_refusal(lock),
+            (_, Finding::Raced) => self.on_race(),
+            (_, Finding::Taken(record)) => self.secured(lock, Some(*record)),
+            (Task::Secure(_), Finding::Seen(state)) => self.secure(lock, state),
+            (Task::Check(_), Finding::Seen(state)) => self.check(lock, state),
+            (Task::Release(_), Finding::Seen(state)) => self.release(lock, state),
+            (_, Finding::Seen(state)) => self.sweep(lock, state),
+            (Task::Release(_), Finding::Released) => self.release_below(lock),
+            (_, Finding::Released) => self.sweep_below(lock),
+        }
+    }
+
+    /// Losing a race is not being locked out, so the timeout does not apply.
+    fn on_race(&mut self) -> Action {
+        if self.status != Status::Holding && self.pacing.is_out_of_patience(self.now) {
+            return self.abandon_task(Failure::Contended);
+        }
+        self.retry()
+    }
+
+    fn on_failure(&mut self, awaiting: &Awaiting, transient: bool, sent_at: Duration) -> Action {
+        self.ledger_in_doubt |= transient && matches!(awaiting, Awaiting::LedgerWrite(_));
+        self.native_in_doubt |=
+            transient && matches!(self.task, Task::Secure(_)) && self.owns_native;
+        let worth_retrying = self.pacing.record_failure(sent_at, self.now) && transient;
+        // A holder has nothing to gain by giving up: the check on leaving tells what came of it.
+        if worth_retrying || self.status == Status::Holding {
+            return self.retry();
+        }
+        self.abandon_task(Failure::Store)
+    }
+
+    fn retry(&mut self) -> Action {
+        // Going back to the ledger keeps the lease alive, however long the trouble lasts.
+        let task = match self.task {
+            Task::Probe | Task::Seed | Task::Secure(_) => Task::Queue,
+            task => task,
+        };
+        let pause = self.pacing.backoff(self.entropy.percent());
+        self.sleep(pause.min(self.renewal_interval()), task)
+    }
+
+    /// The id that this client's native locks carry.
+    fn native_id(&self) -> &LockId {
+        self.group.as_ref().unwrap_or(&self.id)
+    }
+
+    fn style(&self, lock: usize) -> Style {
+        self.request.locks[lock].style
+    }
+
+    fn inspect(&mut self, lock: usize, likely: Option<LockId>) -> Action {
+        self.exchange(lock, Exchange::inspect(self.style(lock), likely.as_ref()))
+    }
+
+    fn exchange(&mut self, lock: usize, exchange: Exchange) -> Action {
+        let op = exchange.op().clone();
+        self.expect(Awaiting::Native(lock, exchange), Action::Native { lock, op })
+    }
+
+    fn sleep(&mut self, duration: Duration, then: Task) -> Action {
+        self.task = then;
+        self.expect(Awaiting::Timer, Action::Sleep(duration))
+    }
+
+    fn expect(&mut self, awaiting: Awaiting, action: Action) -> Action {
+        self.awaiting = awaiting;
+        action
+    }
+
+    fn finish(&mut self) -> Action {
+        Action::Done(self.failure.clone().map_or(Ok(()), Err))
+    }
+}

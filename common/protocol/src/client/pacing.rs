@@ -1,0 +1,88 @@
+//! How long to pause between attempts, and when to stop trying.
+
+use std::time::Duration;
+
+use super::{Blocker, Request};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(8);
+const MAX_BACKOFF: Duration = Duration::from_millis(500);
+/// How long failures are retried where the store has never answered, or has already been given up
+/// on once. A wrong endpoint should be reported quickly.
+const SHORT_OUTAGE: Duration = Duration::from_secs(3);
+/// How long failures are retried otherwise.
+const LONG_OUTAGE: Duration = Duration::from_secs(30);
+/// How long races may last, beyond the timeout and a dead closer's lease.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Pacing {
+    attempts: u32,
+    max_backoff: Duration,
+    failing_since: Option<Duration>,
+    /// `None` until the store has answered.
+    outage: Option<Duration>,
+    patience: Duration,
+    races_end: Duration,
+}
+
+impl Pacing {
+    pub(super) fn new(request: &Request) -> Self {
+        let patience = PATIENCE.saturating_add(request.lease);
+        Self {
+            attempts: 0,
+            max_backoff: MAX_BACKOFF.max(request.write_interval.saturating_mul(4)),
+            failing_since: None,
+            outage: None,
+            patience,
+            races_end: request.timeout.saturating_add(patience),
+        }
+    }
+
+    pub(super) fn reached_store(&mut self) {
+        self.outage.get_or_insert(LONG_OUTAGE);
+    }
+
+    /// A successful read alone is no progress: the write after it may fail every time.
+    pub(super) fn made_progress(&mut self) {
+        self.attempts = 0;
+        self.failing_since = None;
+    }
+
+    pub(super) fn start_leaving(&mut self, now: Duration) {
+        self.made_progress();
+        self.races_end = now.saturating_add(self.patience);
+    }
+
+    pub(super) fn start_cleanup(&mut self, now: Duration) {
+        self.made_progress();
+        self.outage = Some(SHORT_OUTAGE);
+        self.races_end = self.races_end.max(now.saturating_add(SHORT_OUTAGE));
+    }
+
+    /// Tells whether the failures have been short enough to try again.
+    pub(super) fn record_failure(&mut self, sent_at: Duration, now: Duration) -> bool {
+        let since = *self.failing_since.get_or_insert(sent_at);
+        now.saturating_sub(since) < self.outage.unwrap_or(SHORT_OUTAGE)
+    }
+
+    pub(super) fn is_out_of_patience(&self, now: Duration) -> bool {
+        now >= self.races_end
+    }
+
+    /// Doubles with each attempt, and is spread over a wide range to pull rivals apart.
+    pub(super) fn backoff(&mut self, jitter_percent: u32) -> Duration {
+        let ceiling = FIRST_BACKOFF.saturating_mul(1 << self.attempts).min(self.max_backoff);
+        self.attempts = (self.attempts + 1).min(16);
+        ceiling * (25 + jitter_percent) / 125
+    }
+
+    /// The head of the queue makes five requests a second, and the others one.
+    pub(super) fn poll(&mut self, blocker: &Blocker) -> Duration {
+        self.made_progress();
+        Duration::from_millis(match blocker {
+            Blocker::Queue { ahead, .. } if ahead.is_empty() => 200,
+            Blocker::Queue { .. } => 1000,
+            Blocker::Native { .. } => 400,
+        })
+    }
+}

@@ -1,0 +1,115 @@
+//! What a client is asked to do, and what it reports.
+
+use std::time::Duration;
+
+use crate::{Entry, Holder, LockSpec, Mode, StoreTime};
+
+/// What a client waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Goal {
+    /// Membership of the group that holds the native locks.
+    Read,
+    /// The writer's turn, and the native locks.
+    Write,
+    /// The writer's turn, with the native locks free for stock to take.
+    Turn,
+}
+
+impl Goal {
+    pub(crate) fn mode(self) -> Mode {
+        if self == Self::Read { Mode::Shared } else { Mode::Exclusive }
+    }
+}
+
+/// The fixed facts of one wait and the hold that follows it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Request {
+    /// What to wait for.
+    pub goal: Goal,
+    /// The native locks, in the order in which stock takes them.
+    pub locks: Vec<LockSpec>,
+    /// How long to wait for other holders. Races and closing groups do not count against it.
+    pub timeout: Duration,
+    /// How long others wait for this client once it falls silent.
+    pub lease: Duration,
+    /// The least time that the store allows between writes to the ledger.
+    pub write_interval: Duration,
+    /// For the records: `user@host`.
+    pub who: String,
+    /// For the records: what the client is doing.
+    pub operation: String,
+    /// For a writer's native record: what stock shows to those it blocks.
+    pub reason: String,
+    /// For the native record: the state's address.
+    pub path: String,
+    /// For the native record: this program's version.
+    pub version: String,
+}
+
+/// Where a client stands.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Status {
+    /// It has met no other holder so far.
+    Arriving,
+    /// It waits for another holder.
+    Waiting(Blocker),
+    /// It has what it asked for.
+    Holding,
+    /// It is releasing what it has.
+    Leaving,
+}
+
+/// What stands in a client's way.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Blocker {
+    /// Others come first in the ledger.
+    Queue {
+        /// The readers or the writer.
+        holders: Vec<Entry>,
+        /// The waiters in front.
+        ahead: Vec<Entry>,
+        /// The store's clock.
+        now: StoreTime,
+    },
+    /// Its turn has come, but a native lock is held by someone outside the ledger.
+    Native {
+        /// An index into [`Request::locks`].
+        lock: usize,
+        /// Who has it.
+        holder: Box<Holder>,
+        /// The store's clock.
+        now: StoreTime,
+    },
+}
+
+/// Why a client did not get its lock, or did not leave it cleanly.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Failure {
+    /// The timeout passed.
+    Locked(Blocker),
+    /// It lost races for far longer than any crowd explains.
+    Contended,
+    /// The ledger has no room for another entry.
+    Full,
+    /// It was told to leave before it had the lock.
+    Interrupted,
+    /// Somebody removed it from the queue on purpose.
+    Dismissed,
+    /// The lock was not held throughout.
+    Lost(Loss),
+    /// The request that failed last cannot succeed, or kept failing.
+    Store,
+}
+
+/// How a lock was lost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Loss {
+    /// The reader did not renew in time, and another client removed its entry.
+    Expired,
+    /// The reader's entry was removed before its lease had run out.
+    Removed,
+    /// The native lock with this index was freed, and perhaps taken again.
+    Broken(usize),
+    /// There was no state to lock, and now there is one.
+    StateCreated,
+}

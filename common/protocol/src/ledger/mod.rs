@@ -1,0 +1,211 @@
+//! The record that decides whose turn it is. It orders clients; only native locks exclude them.
+
+mod format;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::format::{FormatError, MAX_LEDGER_BYTES};
+use crate::time::Lease;
+use crate::{LockId, StoreTime};
+
+/// How a lock is held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// Beside other readers.
+    Shared,
+    /// Alone.
+    Exclusive,
+}
+
+/// One reader, writer or waiter.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Entry {
+    /// Unique to this wait and the hold that follows it.
+    pub id: LockId,
+    /// What it holds or waits for.
+    pub mode: Mode,
+    /// `user@host`.
+    pub who: String,
+    /// What it is doing, in stock's terms.
+    pub operation: String,
+    /// When it arrived.
+    pub since: StoreTime,
+    pub(crate) lease: Lease,
+    /// The native locks that a waiting reader will take. Once admitted, its group records them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) locks: Vec<String>,
+}
+
+impl Entry {
+    /// When it last showed that it is alive.
+    pub fn renewed(&self) -> StoreTime {
+        self.lease.renewed
+    }
+
+    /// How long it may go without renewing.
+    pub fn lease(&self) -> Duration {
+        self.lease.length()
+    }
+
+    /// Whether others may remove it.
+    pub fn expired(&self, now: StoreTime) -> bool {
+        self.lease.expired(now)
+    }
+}
+
+/// Readers that hold the native locks together. It ends with its last reader, and its id is never
+/// used again.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Group {
+    /// The id in the group's native locks.
+    pub id: LockId,
+    locks: Vec<String>,
+    count: usize,
+    /// In order of arrival; never empty.
+    pub readers: Vec<Entry>,
+}
+
+/// One client's sole right to remove the native locks of a group that has ended.
+///
+/// Some stores ignore conditions on a delete. With two closers, the slower would remove the lock
+/// of whoever came next.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Closing {
+    /// The group that has ended.
+    pub group: LockId,
+    /// The client that removes its locks.
+    pub closer: LockId,
+    pub(crate) lease: Lease,
+}
+
+/// Who holds a state's lock through tflatch, and who waits for it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Ledger {
+    /// Chosen when the ledger is created. Unlike an address, it is the same for every client of
+    /// this ledger and differs for every other ledger.
+    pub(crate) id: LockId,
+    /// Fresh in each write, so that a version derived from the content never comes back.
+    pub(crate) nonce: LockId,
+    /// The readers that hold the lock.
+    pub group: Option<Group>,
+    /// The writer whose turn it is. Never set together with `group`.
+    pub writer: Option<Entry>,
+    /// Waiters, first to last.
+    pub queue: Vec<Entry>,
+    /// Groups whose native locks are being removed.
+    pub closing: Vec<Closing>,
+}
+
+impl Ledger {
+    pub(crate) fn new(id: LockId) -> Self {
+        let nonce = LockId::default();
+        Self { id, nonce, group: None, writer: None, queue: Vec::new(), closing: Vec::new() }
+    }
+
+    /// Differs between any two writes, for stores that have no version of their own.
+    pub fn nonce(&self) -> &str {
+        self.nonce.as_str()
+    }
+
+    /// The readers or the writer.
+    pub fn holders(&self) -> impl Iterator<Item = &Entry> {
+        self.group.iter().flat_map(|group| &group.readers).chain(&self.writer)
+    }
+
+    /// Holders, then waiters.
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.holders().chain(&self.queue)
+    }
+
+    /// Whether nobody holds, waits or closes.
+    pub fn is_idle(&self) -> bool {
+        self.entries().next().is_none() && self.closing.is_empty()
+    }
+
+    pub(crate) fn entry(&self, id: &LockId) -> Option<&Entry> {
+        self.entries().find(|entry| entry.id == *id)
+    }
+
+    pub(crate) fn group_id(&self) -> Option<&LockId> {
+        self.group.as_ref().map(|group| &group.id)
+    }
+
+    /// How many wait ahead of `id`, if it waits.
+    pub(crate) fn place(&self, id: &LockId) -> Option<usize> {
+        self.queue.iter().position(|entry| entry.id == *id)
+    }
+
+    pub(crate) fn renew(&mut self, id: &LockId, lease: Lease) {
+        let readers = self.group.iter_mut().flat_map(|group| &mut group.readers);
+        let mut entries = readers.chain(&mut self.writer).chain(&mut self.queue);
+        if let Some(entry) = entries.find(|entry| entry.id == *id) {
+            entry.lease = lease;
+        }
+    }
+
+    /// Removes the entry with this id, or every reader of the group with this id.
+    pub(crate) fn remove(&mut self, id: &LockId) {
+        self.group.take_if(|group| group.id == *id);
+        self.retain(|entry| entry.id != *id);
+    }
+
+    /// Removes whoever has not renewed in time.
+    pub(crate) fn expire(&mut self, now: StoreTime) {
+        self.retain(|entry| !entry.expired(now));
+        self.closing.retain(|closing| !closing.lease.expired(now));
+    }
+
+    fn retain(&mut self, keep: impl Fn(&Entry) -> bool) {
+        if let Some(group) = &mut self.group {
+            group.readers.retain(&keep);
+            group.count = group.readers.len();
+        }
+        self.group.take_if(|group| group.count == 0);
+        self.writer.take_if(|writer| !keep(writer));
+        self.queue.retain(keep);
+    }
+
+    /// Admits from the head of the queue for as long as the head fits beside the holders.
+    ///
+    /// Whoever writes does this for everyone, so a waiter learns of its turn by reading alone.
+    pub(crate) fn admit(&mut self, mut fresh_id: impl FnMut() -> LockId) {
+        while self.queue.first().is_some_and(|head| self.fits(head)) {
+            let mut entry = self.queue.remove(0);
+            let locks = std::mem::take(&mut entry.locks);
+            if entry.mode == Mode::Exclusive {
+                self.writer = Some(entry);
+                continue;
+            }
+            let new_group = || Group { id: fresh_id(), locks, count: 0, readers: Vec::new() };
+            let group = self.group.get_or_insert_with(new_group);
+            group.readers.push(entry);
+            group.count += 1;
+        }
+    }
+
+    fn fits(&self, entry: &Entry) -> bool {
+        let joins = |group: &Group| entry.mode == Mode::Shared && entry.locks == group.locks;
+        self.writer.is_none() && self.group.as_ref().is_none_or(joins)
+    }
+
+    /// Names `closer` for each of `groups` that has ended and has no other closer, and gives up its
+    /// earlier claims.
+    pub(crate) fn claim(&mut self, closer: &LockId, groups: &[LockId], lease: Lease) {
+        self.closing.retain(|closing| closing.closer != *closer);
+        for group in groups {
+            let taken = self.closing.iter().any(|closing| closing.group == *group);
+            if !taken && self.group_id() != Some(group) {
+                self.closing.push(Closing { group: group.clone(), closer: closer.clone(), lease });
+            }
+        }
+    }
+}

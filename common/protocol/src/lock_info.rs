@@ -1,0 +1,163 @@
+//! Stock's description of a lock holder, and the mark that a reader group puts in it.
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::{LockId, StoreTime};
+
+/// What stock records for `plan`.
+const PLAN: &str = "OperationTypePlan";
+/// How Go prints a time that was never set.
+const NO_TIME: &str = "0001-01-01T00:00:00Z";
+/// Stock prints this to the person whom a group blocks. Other versions of tflatch may word it
+/// differently: only the mark after it is parsed.
+const GROUP_ADVICE: &str = "Shared by one or more plans through tflatch, and freed when the last \
+    one ends. Run `tflatch locks` to see who. If they have died, the next tflatch run frees it, \
+    as does force-unlock with this ID.";
+const MARK_START: &str = " [tflatch-group ledger=";
+
+/// The record in a native lock, as Terraform and OpenTofu write it.
+///
+/// Records come from other people: escape their text before printing it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "PascalCase")]
+#[non_exhaustive]
+pub struct LockInfo {
+    /// The holder's id.
+    #[serde(rename = "ID")]
+    pub id: LockId,
+    /// What the holder is doing, such as `OperationTypeApply`.
+    pub operation: String,
+    /// Free text that stock shows to those whom the lock blocks.
+    pub info: String,
+    /// The holder, as `user@host`.
+    pub who: String,
+    /// The version of the holder's tool.
+    pub version: String,
+    /// When the lock was asked for, in RFC 3339.
+    pub created: String,
+    /// The state that is locked.
+    pub path: String,
+}
+
+impl LockInfo {
+    /// Encodes the record byte for byte as stock does. OpenTofu frees a DynamoDB lock only if the
+    /// stored text equals its own encoding.
+    pub fn encode(&self) -> String {
+        let json = serde_json::to_string(self).expect("a struct of strings encodes");
+        let mut encoded = String::with_capacity(json.len());
+        for c in json.chars() {
+            match c {
+                '<' | '>' | '&' | '\u{2028}' | '\u{2029}' => {
+                    encoded.push_str(&format!("\\u{:04x}", u32::from(c)));
+                }
+                _ => encoded.push(c),
+            }
+        }
+        encoded
+    }
+
+    /// Reads a record as leniently as stock: names in any case, fields missing or unknown.
+    /// `None` if it is malformed or names no holder.
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let fields: serde_json::Map<String, Value> = serde_json::from_slice(bytes).ok()?;
+        let field = |name: &str| match fields.iter().find(|(k, _)| k.eq_ignore_ascii_case(name)) {
+            None | Some((_, Value::Null)) => Some(String::new()),
+            Some((_, value)) => value.as_str().map(str::to_owned),
+        };
+        Some(Self {
+            id: field("ID").filter(|id| !id.is_empty())?.as_str().into(),
+            operation: field("Operation")?,
+            info: field("Info")?,
+            who: field("Who")?,
+            version: field("Version")?,
+            created: field("Created")?,
+            path: field("Path")?,
+        })
+    }
+
+    /// Whether a group of tflatch readers holds the lock.
+    pub fn is_shared(&self) -> bool {
+        self.ledger().is_some()
+    }
+
+    pub(crate) fn created_at(time: StoreTime) -> String {
+        i64::try_from(time.unix().as_millis())
+            .ok()
+            .and_then(|millis| Timestamp::from_millisecond(millis).ok())
+            .map_or_else(|| NO_TIME.to_owned(), |time| time.to_string())
+    }
+
+    /// Turns the record into a group's. `acquisition` tells this taking of the lock from any other.
+    pub(crate) fn for_group(self, ledger: &LockId, acquisition: &LockId) -> Self {
+        let info = format!("{GROUP_ADVICE}{MARK_START}{ledger} acquisition={acquisition}]");
+        Self { operation: PLAN.to_owned(), info, ..self }
+    }
+
+    /// The id of the ledger whose group this is. A writer never records a plan with this mark, so
+    /// text that a person chose cannot make a writer's lock look abandoned.
+    pub(crate) fn ledger(&self) -> Option<&str> {
+        let (_, mark) = self.info.rsplit_once(MARK_START)?;
+        let (ledger, _) = mark.strip_suffix(']')?.split_once(' ')?;
+        (self.operation == PLAN).then_some(ledger)
+    }
+
+    /// Turns the record into a writer's.
+    pub(crate) fn for_writer(mut self, reason: &str) -> Self {
+        self.info = reason.replace(MARK_START, " [");
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    /// As Terraform 1.15.5 stored it.
+    const STOCK: &str = r#"{"ID":"111b9087-f3f9-4dc1-77c1-c02d5f23a4af","Operation":"OperationTypeApply","Info":"","Who":"ci@example","Version":"1.15.5","Created":"2026-12-25T09:07:10.869380059Z","Path":"tfstate/app.tfstate"}"#;
+
+    fn stock() -> LockInfo {
+        LockInfo::decode(STOCK.as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn a_stock_record_survives_unchanged() {
+        assert_eq!(stock().encode(), STOCK);
+    }
+
+    #[test]
+    fn text_is_escaped_as_go_escapes_it() {
+        let record = LockInfo { info: "<a&b>\u{2028}é\n\u{1}\"".into(), ..stock() };
+        let expected = r#""Info":"\u003ca\u0026b\u003e\u2028é\n\u0001\"""#;
+        assert!(record.encode().contains(expected), "{}", record.encode());
+        assert_eq!(LockInfo::decode(record.encode().as_bytes()), Some(record));
+    }
+
+    #[test]
+    fn times_drop_trailing_zeros() {
+        let at = |ms| LockInfo::created_at(StoreTime::from_unix(Duration::from_millis(ms)));
+        assert_eq!(at(1_798_189_630_120), "2026-12-25T09:07:10.12Z");
+        assert_eq!(at(1_798_189_630_000), "2026-12-25T09:07:10Z");
+        assert_eq!(at(u64::MAX), NO_TIME);
+    }
+
+    #[test]
+    fn decoding_is_as_lenient_as_stock() {
+        let record = LockInfo::decode(br#"{"id":"x","WHO":"me","Info":null,"More":1}"#).unwrap();
+        assert_eq!((record.id.as_str(), record.who.as_str()), ("x", "me"));
+        for malformed in ["", "[]", "{}", r#"{"ID":""}"#, r#"{"ID":"x","Who":3}"#] {
+            assert_eq!(LockInfo::decode(malformed.as_bytes()), None, "{malformed}");
+        }
+    }
+
+    #[test]
+    fn only_a_group_names_a_ledger() {
+        let group = stock().for_group(&"the-ledger".into(), &"first".into());
+        assert_eq!(group.ledger(), Some("the-ledger"));
+        assert_eq!(stock().ledger(), None);
+        assert_eq!(group.clone().for_writer(&group.info).ledger(), None);
+    }
+}

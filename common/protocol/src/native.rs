@@ -1,0 +1,203 @@
+//! Stock's own locks, and the order of requests that reads, takes or releases one.
+
+use crate::{Event, LockId, LockInfo, Version, Written};
+
+/// How a kind of native lock behaves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Style {
+    /// The record is the lock: creating it takes the lock, and deleting it frees the lock.
+    Record,
+    /// A lease on the state object excludes, and a record on that object describes the holder.
+    /// They change in separate requests, so the record may be stale.
+    Lease,
+    /// The kernel holds it for a process. Each reader has a share of its own, and nobody else can
+    /// release it.
+    Process,
+}
+
+/// One of a state's native locks.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct LockSpec {
+    /// Names the mechanism in the ledger. Readers share only if their mechanisms are the same.
+    pub mechanism: &'static str,
+    /// How it behaves.
+    pub style: Style,
+}
+
+/// Whoever holds a native lock.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Holder {
+    /// `None` if the record is missing, unreadable or not the holder's.
+    pub record: Option<LockInfo>,
+    /// The version to make a release conditional on.
+    pub version: Version,
+    /// The id that stock prints for this lock, where that is not the record's.
+    pub alias: Option<LockId>,
+}
+
+impl Holder {
+    /// A holder that stock knows by the id in its record.
+    pub fn new(record: Option<LockInfo>, version: Version) -> Self {
+        Self { record, version, alias: None }
+    }
+
+    /// The id in the record.
+    pub fn id(&self) -> Option<&LockId> {
+        self.record.as_ref().map(|record| &record.id)
+    }
+}
+
+/// A native lock at one moment.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum NativeState {
+    /// Nobody holds it. For [`Style::Lease`], this is the version of the object to lease, if there
+    /// is one that can be leased.
+    Free(Option<Version>),
+    /// Somebody holds it.
+    Held(Box<Holder>),
+}
+
+impl From<Option<Holder>> for NativeState {
+    fn from(holder: Option<Holder>) -> Self {
+        holder.map_or(Self::Free(None), |holder| Self::Held(Box::new(holder)))
+    }
+}
+
+/// One request about a native lock. Reads are answered with [`Event::Native`], and the rest with
+/// [`Event::Written`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum NativeOp {
+    /// Read the lock.
+    Read,
+    /// Read the lock on condition that this id has the lease. Answer `Free` if it has not.
+    ReadAs(LockId),
+    /// Store the record if the lock is free. Except for [`Style::Lease`], this takes the lock.
+    Put {
+        /// Describes the new holder.
+        record: Box<LockInfo>,
+        /// What [`NativeState::Free`] reported.
+        over: Option<Version>,
+    },
+    /// Take the lease under this id, if the object still has this version.
+    Lease(LockId, Version),
+    /// Free the lock, if this holder still has it.
+    Release(Box<Holder>),
+    /// Remove a record that no longer describes a holder, unless the lock has been taken again.
+    Tidy(Option<Version>),
+}
+
+/// What an [`Exchange`] established.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Finding {
+    /// The lock was read. A holder's record is known to be that holder's.
+    Seen(NativeState),
+    /// The lock was taken, with this record.
+    Taken(Box<LockInfo>),
+    /// The lock was released.
+    Released,
+    /// Somebody else got there first. Read again.
+    Raced,
+}
+
+/// Where an [`Exchange`] stands.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Progress {
+    /// Another request is needed.
+    Next(Exchange),
+    /// It is over.
+    Found(Finding),
+}
+
+/// Reads, takes or releases one native lock, a request at a time.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Exchange {
+    style: Style,
+    op: NativeOp,
+    /// The version whose record is being proved, or failed its proof.
+    doubted: Option<Version>,
+    /// The record that was stored before taking the lease.
+    stored: Option<Box<LockInfo>>,
+}
+
+impl Exchange {
+    fn new(style: Style, op: NativeOp) -> Self {
+        Self { style, op, doubted: None, stored: None }
+    }
+
+    /// Finds out who holds the lock. Naming the `likely` holder can save a request.
+    pub fn inspect(style: Style, likely: Option<&LockId>) -> Self {
+        match (style, likely) {
+            (Style::Lease, Some(id)) => Self::new(style, NativeOp::ReadAs(id.clone())),
+            _ => Self::new(style, NativeOp::Read),
+        }
+    }
+
+    pub(crate) fn take(style: Style, record: LockInfo, over: Option<Version>) -> Self {
+        Self::new(style, NativeOp::Put { record: Box::new(record), over })
+    }
+
+    pub(crate) fn release(style: Style, holder: Box<Holder>) -> Self {
+        Self::new(style, NativeOp::Release(holder))
+    }
+
+    pub(crate) fn tidy(style: Style) -> Self {
+        Self::new(style, NativeOp::Tidy(None))
+    }
+
+    /// The request to make now.
+    pub fn op(&self) -> &NativeOp {
+        &self.op
+    }
+
+    /// Takes the answer to [`op`](Self::op).
+    pub fn advance(self, event: Event) -> Progress {
+        match event {
+            Event::Native(state) => self.after_read(state),
+            Event::Written(Written::Applied(version)) => self.after_write(version),
+            _ if matches!(self.op, NativeOp::Tidy(_)) => Progress::Found(Finding::Released),
+            _ => Progress::Found(Finding::Raced),
+        }
+    }
+
+    /// Only a request that carries the lease id proves whose lease it is: stock takes the lease
+    /// first, and for a moment leaves the previous holder's record in place.
+    fn after_read(self, state: NativeState) -> Progress {
+        let seen = |state| Progress::Found(Finding::Seen(state));
+        match (&self.op, state) {
+            (NativeOp::ReadAs(_), NativeState::Free(_)) => {
+                Progress::Next(Self { op: NativeOp::Read, ..self })
+            }
+            (NativeOp::Read, NativeState::Held(mut holder)) if self.style == Style::Lease => {
+                if self.doubted.as_ref() == Some(&holder.version) {
+                    holder.record = None;
+                }
+                match holder.id().cloned() {
+                    Some(id) => {
+                        let doubted = Some(holder.version);
+                        Progress::Next(Self { op: NativeOp::ReadAs(id), doubted, ..self })
+                    }
+                    None => seen(NativeState::Held(holder)),
+                }
+            }
+            (_, state) => seen(state),
+        }
+    }
+
+    /// A lease is taken after its record is written and released before that is cleared, because
+    /// stock gives up at once on a lease without a record.
+    fn after_write(self, version: Version) -> Progress {
+        match (self.op, self.stored) {
+            (NativeOp::Put { record, .. }, _) if self.style == Style::Lease => {
+                let lease = Self::new(self.style, NativeOp::Lease(record.id.clone(), version));
+                Progress::Next(Self { stored: Some(record), ..lease })
+            }
+            (NativeOp::Put { record, .. }, _) | (NativeOp::Lease(..), Some(record)) => {
+                Progress::Found(Finding::Taken(record))
+            }
+            (NativeOp::Release(holder), _) if self.style == Style::Lease => {
+                Progress::Next(Self::new(self.style, NativeOp::Tidy(Some(holder.version))))
+            }
+            _ => Progress::Found(Finding::Released),
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Catching interrupts, so that tflatch outlives its child and releases what it holds.
+
+use std::pin::pin;
+
+use nix::sys::signal::{self, SigHandler, Signal};
+use tflatch::{Error, Interrupt, Result};
+use tokio::signal::unix::{self, SignalKind};
+
+/// The interrupts that this process receives.
+pub struct Signals {
+    interrupt: unix::Signal,
+    terminate: unix::Signal,
+    /// `None` under `nohup`.
+    hangup: Option<unix::Signal>,
+    stages: Interrupt,
+}
+
+impl Signals {
+    pub fn listen() -> Result<Self> {
+        let listen =
+            |kind| unix::signal(kind).map_err(|cause| Error::io("cannot catch signals", &cause));
+        Ok(Self {
+            interrupt: listen(SignalKind::interrupt())?,
+            terminate: listen(SignalKind::terminate())?,
+            hangup: (!hangups_are_ignored()).then(|| listen(SignalKind::hangup())).transpose()?,
+            stages: Interrupt::new(),
+        })
+    }
+
+    /// Fired by the signals that arrive [`during`](Self::during) tflatch's own work.
+    pub fn interrupt(&self) -> Interrupt {
+        self.stages.clone()
+    }
+
+    pub(super) async fn next(&mut self) -> Signal {
+        tokio::select! {
+            _ = self.interrupt.recv() => Signal::SIGINT,
+            _ = self.terminate.recv() => Signal::SIGTERM,
+            Some(()) = async { self.hangup.as_mut()?.recv().await } => Signal::SIGHUP,
+        }
+    }
+
+    /// Runs `work`, turning the first interrupt into *stop* and the second into *cancel*.
+    pub async fn during<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        loop {
+            tokio::select! {
+                biased;
+                signal = self.next() => match self.stages.is_stopped() && signal != Signal::SIGHUP {
+                    true => self.stages.cancel(),
+                    false => self.stages.stop(),
+                },
+                done = &mut work => return done,
+            }
+        }
+    }
+}
+
+#[expect(unsafe_code, reason = "no safe wrapper reads a disposition without changing it")]
+fn hangups_are_ignored() -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &raw mut current) == 0
+            && current.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// A hangup kills Terraform outright, losing state and leaving its lock. It gets an interrupt instead.
+#[expect(unsafe_code, reason = "a disposition can be set for a child only between fork and exec")]
+pub(super) fn ignore_hangups(command: &mut tokio::process::Command) {
+    // SAFETY: the closure only calls `signal`, which is async-signal-safe, and installs no handler.
+    unsafe {
+        command.pre_exec(|| Ok(signal::signal(Signal::SIGHUP, SigHandler::SigIgn).map(drop)?));
+    }
+}

@@ -1,0 +1,42 @@
+//! What tflatch itself says. All of it goes to stderr.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use tflatch::{Error, LockId, Wait};
+
+/// How often an unchanged wait is reported again.
+const REMINDER: Duration = Duration::from_secs(10);
+
+/// One write, so that the lines of runs that share a terminal do not mix. A closed stderr must not
+/// stop a lock from being released.
+pub fn note(text: impl Display) {
+    let _ = std::io::stderr().write_all(format!("tflatch: {text}\n").as_bytes());
+}
+
+pub fn warning(text: impl Display) {
+    note(format_args!("warning: {}", tflatch_backend::text::escape(&text.to_string())));
+}
+
+pub fn error(error: &Error) {
+    let hint = error.hint().map(|hint| format!("\n  {hint}")).unwrap_or_default();
+    note(format_args!("error: {}{hint}", error.message()));
+}
+
+/// Reports a wait when the holders or the place change, and now and then in between.
+pub fn waiting(address: String) -> impl Fn(&Wait) + Send + Sync {
+    type Situation = (Vec<Option<LockId>>, usize);
+    let address = tflatch_backend::text::escape(&address);
+    let last: Mutex<Option<(Situation, Duration)>> = Mutex::default();
+    move |wait| {
+        let situation = (wait.holders.iter().map(|holder| holder.id.clone()).collect(), wait.place);
+        let mut last = last.lock().unwrap_or_else(PoisonError::into_inner);
+        if last.as_ref().is_none_or(|(old, at)| *old != situation || wait.waited >= *at + REMINDER)
+        {
+            note(format_args!("waiting for {address}: {wait}"));
+            *last = Some((situation, wait.waited));
+        }
+    }
+}

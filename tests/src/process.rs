@@ -1,0 +1,151 @@
+//! A child process whose output can be awaited.
+
+use std::fmt;
+use std::process::{ExitStatus, Stdio};
+
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::process::{Child, Command};
+use tokio::sync::watch;
+
+use crate::PATIENCE;
+
+/// Leads a process group of its own, which is killed if this is dropped before it has ended.
+pub struct Process {
+    child: Child,
+    description: String,
+    stdout: watch::Receiver<Vec<u8>>,
+    stderr: watch::Receiver<Vec<u8>>,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Self {
+        let arguments: Vec<_> = command.as_std().get_args().collect();
+        let description = format!("{:?} {arguments:?}", command.as_std().get_program());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.process_group(0).spawn().expect(&description);
+        let stdout = collect(child.stdout.take().unwrap());
+        let stderr = collect(child.stderr.take().unwrap());
+        Self { child, description, stdout, stderr }
+    }
+
+    fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id().unwrap().cast_signed())
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(self.pid(), signal).unwrap();
+    }
+
+    pub fn signal_group(&self, signal: Signal) {
+        killpg(self.pid(), signal).unwrap();
+    }
+
+    pub async fn type_in(&mut self, text: impl AsRef<[u8]>) {
+        self.child.stdin.as_mut().unwrap().write_all(text.as_ref()).await.unwrap();
+    }
+
+    /// Waits until stdout holds `text`.
+    pub async fn prints(&self, text: &str) {
+        self.wait_for_text(self.stdout.clone(), text).await;
+    }
+
+    /// Waits until stderr holds `text`, and returns it so far.
+    pub async fn reports(&self, text: &str) -> String {
+        self.wait_for_text(self.stderr.clone(), text).await
+    }
+
+    async fn wait_for_text(&self, mut stream: watch::Receiver<Vec<u8>>, text: &str) -> String {
+        let found = stream.wait_for(|bytes| String::from_utf8_lossy(bytes).contains(text));
+        let found = self.meanwhile(text, async { found.await.ok().map(|bytes| bytes.clone()) });
+        String::from_utf8_lossy(&found.await).into_owned()
+    }
+
+    /// Waits for `event`. Panics, showing the output, if it yields nothing or the process ends first.
+    pub async fn meanwhile<T>(&self, what: &str, event: impl Future<Output = Option<T>>) -> T {
+        let outcome = tokio::select! {
+            biased;
+            value = event => value,
+            () = async { tokio::join!(drained(&self.stdout), drained(&self.stderr)); } => None,
+            () = tokio::time::sleep(PATIENCE) => None,
+        };
+        outcome.unwrap_or_else(|| panic!("never happened: {what}\n{self}"))
+    }
+
+    /// Closes stdin and waits for the end.
+    pub async fn finish(mut self) -> Output {
+        let Ok(status) = tokio::time::timeout(PATIENCE, self.child.wait()).await else {
+            panic!("did not end: {self}");
+        };
+        let output = async { tokio::join!(drained(&self.stdout), drained(&self.stderr)) };
+        crate::eventually("the end of the output", output).await;
+        Output {
+            status: status.unwrap(),
+            stdout: text(&self.stdout),
+            stderr: text(&self.stderr),
+            transcript: self.to_string(),
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if self.child.id().is_some() {
+            let _ = killpg(self.pid(), Signal::SIGKILL);
+        }
+    }
+}
+
+impl fmt::Display for Process {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (stdout, stderr) = (text(&self.stdout), text(&self.stderr));
+        write!(f, "{}\n--- stdout\n{stdout}\n--- stderr\n{stderr}", self.description)
+    }
+}
+
+fn collect(mut pipe: impl AsyncRead + Unpin + Send + 'static) -> watch::Receiver<Vec<u8>> {
+    let (sender, receiver) = watch::channel(Vec::new());
+    tokio::spawn(async move {
+        let mut chunk = vec![0; 1 << 16];
+        while let Ok(length @ 1..) = pipe.read(&mut chunk).await {
+            sender.send_modify(|bytes| bytes.extend_from_slice(&chunk[..length]));
+        }
+    });
+    receiver
+}
+
+async fn drained(stream: &watch::Receiver<Vec<u8>>) {
+    let _ = stream.clone().wait_for(|_| false).await;
+}
+
+fn text(stream: &watch::Receiver<Vec<u8>>) -> String {
+    String::from_utf8_lossy(&stream.borrow()).into_owned()
+}
+
+/// What an ended process left. `Display` shows the command and all of its output.
+pub struct Output {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+    transcript: String,
+}
+
+impl Output {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.status.code(), Some(code), "{self}");
+        self
+    }
+
+    #[track_caller]
+    pub fn succeeds(self) -> Self {
+        self.exits(0)
+    }
+}
+
+impl fmt::Display for Output {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.transcript)
+    }
+}

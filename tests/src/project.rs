@@ -1,0 +1,225 @@
+//! A Terraform directory on a [`Site`], and the commands that run in it.
+
+use std::fs;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::process::Command;
+
+use crate::gate::Gate;
+use crate::process::{Output, Process};
+use crate::required_variable;
+use crate::sites::Site;
+
+/// Needs no provider download. With `gate` set, planning waits for that URL.
+const MODULE: &str = r#"
+variable "gate" { default = null }
+variable "value" { default = "one" }
+
+data "terraform_remote_state" "gate" {
+  count   = var.gate == null ? 0 : 1
+  backend = "http"
+  config  = { address = var.gate }
+}
+
+resource "terraform_data" "value" { input = var.value }
+
+output "value" { value = terraform_data.value.output }
+"#;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tool {
+    Terraform,
+    Tofu,
+}
+
+impl Tool {
+    pub const ALL: [Self; 2] = [Self::Terraform, Self::Tofu];
+
+    pub fn name(self) -> &'static str {
+        if self == Self::Terraform { "terraform" } else { "tofu" }
+    }
+
+    pub fn path(self) -> PathBuf {
+        required_variable(&format!("TFLATCH_TEST_{}", self.name().to_uppercase())).into()
+    }
+}
+
+/// The binary under test.
+pub fn tflatch_path() -> PathBuf {
+    let built = || std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("tflatch");
+    let path = std::env::var_os("TFLATCH_TEST_BINARY").map_or_else(built, PathBuf::from);
+    assert!(path.exists(), "{} is missing. Run the tests with --workspace.", path.display());
+    path
+}
+
+pub struct Project {
+    pub site: Site,
+    pub tool: Tool,
+}
+
+impl Project {
+    /// Writes the configuration. The local site gets no backend block.
+    pub fn new(site: Site, tool: Tool) -> Self {
+        let project = Self { site, tool };
+        fs::write(project.path("main.tf"), MODULE).unwrap();
+        if project.site.kind != "local" || !project.site.settings.is_empty() {
+            let block =
+                json!({ "terraform": { "backend": { project.site.kind: project.site.settings } } });
+            fs::write(project.path("backend.tf.json"), block.to_string()).unwrap();
+        }
+        project
+    }
+
+    /// Also runs `init`, unwrapped.
+    pub async fn init(site: Site, tool: Tool) -> Self {
+        let project = Self::new(site, tool);
+        project.stock("init").output().await.succeeds();
+        project
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.site.directory().join(name)
+    }
+
+    /// The tool alone, with the arguments in `line`.
+    pub fn stock(&self, line: &str) -> Launch {
+        Launch::new(&self.tool.path(), &self.site).tool_on_path(self.tool).args(line)
+    }
+
+    /// The names in the tool's `workspace list`, without the warnings that it prints among them.
+    pub async fn stock_workspaces(&self) -> Vec<String> {
+        let listing = self.stock("workspace list").output().await.succeeds().stdout;
+        let names = listing.lines().filter_map(|l| l.strip_prefix("* ").or(l.strip_prefix("  ")));
+        names.map(str::to_owned).collect()
+    }
+
+    /// The tool under tflatch.
+    pub fn wrapped(&self, line: &str) -> Launch {
+        Launch::tflatch(&self.site, self.tool.name()).tool_on_path(self.tool).args(line)
+    }
+}
+
+/// A command with a cleared environment.
+pub struct Launch(Command);
+
+impl Launch {
+    pub fn new(program: &Path, site: &Site) -> Self {
+        let mut command = Command::new(program);
+        command.current_dir(site.directory()).env_clear().env("HOME", site.directory()).envs([
+            ("AWS_EC2_METADATA_DISABLED", "true"),
+            ("CHECKPOINT_DISABLE", "1"),
+            ("TFLATCH_STRICT", "1"),
+            ("PATH", "/nonexistent"),
+        ]);
+        command.envs(site.environment.iter().cloned());
+        Self(command)
+    }
+
+    /// tflatch, with no Terraform installed.
+    pub fn tflatch(site: &Site, line: &str) -> Self {
+        Self::new(&tflatch_path(), site).args(line)
+    }
+
+    pub fn tool_on_path(self, tool: Tool) -> Self {
+        self.env("PATH", format!("{}:/usr/bin:/bin", tool.path().parent().unwrap().display()))
+    }
+
+    /// Splits `line` at spaces.
+    pub fn args(mut self, line: &str) -> Self {
+        self.0.args(line.split_whitespace());
+        self
+    }
+
+    pub fn arg(mut self, argument: impl AsRef<std::ffi::OsStr>) -> Self {
+        self.0.arg(argument);
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<std::ffi::OsStr>) -> Self {
+        self.0.env(name, value);
+        self
+    }
+
+    pub fn spawn(mut self) -> Process {
+        Process::spawn(&mut self.0)
+    }
+
+    pub async fn output(self) -> Output {
+        self.spawn().finish().await
+    }
+
+    /// Starts a plan or an apply that stops, with its lock held, until it is told to finish.
+    pub async fn gated(self) -> Run {
+        let gate = Gate::closed().await;
+        Run { process: self.env("TF_VAR_gate", gate.url()).spawn(), gate }
+    }
+
+    /// Runs a plan that idles for `duration` with its lock held, however long it first waits.
+    pub async fn lasting(mut self, duration: Duration) -> ExitStatus {
+        let gate = Gate::closed().await;
+        let command = self.0.env("TF_VAR_gate", gate.url()).kill_on_drop(true);
+        let idle = async {
+            gate.reached().await;
+            tokio::time::sleep(duration).await;
+            gate.open();
+            std::future::pending().await
+        };
+        tokio::select! {
+            output = command.output() => output.unwrap().status,
+            never = idle => never,
+        }
+    }
+
+    /// Like [`gated`](Self::gated), and waits until it has its lock.
+    pub async fn running(self) -> Run {
+        let run = self.gated().await;
+        run.starts().await;
+        run
+    }
+
+    /// Like [`gated`](Self::gated), and waits until tflatch says that it has this place in the queue.
+    pub async fn waiting(self, place: usize) -> Run {
+        let run = self.gated().await;
+        run.reports(&format!("place {place} in the queue")).await;
+        assert!(!run.has_started(), "{}", *run);
+        run
+    }
+}
+
+/// A plan or an apply behind a [`Gate`].
+pub struct Run {
+    process: Process,
+    gate: Gate,
+}
+
+impl Run {
+    pub fn has_started(&self) -> bool {
+        self.gate.is_reached()
+    }
+
+    pub async fn starts(&self) {
+        let reached = async {
+            self.gate.reached().await;
+            Some(())
+        };
+        self.process.meanwhile("the run starts", reached).await;
+    }
+
+    /// Opens the gate and waits for the end.
+    pub async fn finish(self) -> Output {
+        self.gate.open();
+        self.process.finish().await
+    }
+}
+
+impl Deref for Run {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}

@@ -1,0 +1,113 @@
+//! Loopback HTTP servers, for mocks and for gateways in front of an emulator.
+
+use std::sync::{Arc, LazyLock};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::task::{JoinHandle, JoinSet};
+
+pub type Request = http::Request<Bytes>;
+pub type Response = http::Response<Bytes>;
+
+/// Answers a request. `None` drops the connection instead.
+pub trait Handler: Send + Sync + 'static {
+    fn handle(&self, request: Request) -> impl Future<Output = Option<Response>> + Send;
+}
+
+impl<F, R> Handler for F
+where
+    F: Fn(Request) -> R + Send + Sync + 'static,
+    R: Future<Output = Option<Response>> + Send,
+{
+    fn handle(&self, request: Request) -> impl Future<Output = Option<Response>> + Send {
+        self(request)
+    }
+}
+
+/// Serves until it is dropped.
+pub struct Server {
+    url: String,
+    task: JoinHandle<()>,
+}
+
+impl Server {
+    pub async fn start(handler: impl Handler) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let handler = Arc::new(handler);
+        let task = tokio::spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((socket, _)) = listener.accept().await {
+                socket.set_nodelay(true).unwrap();
+                connections.spawn(serve_connection(socket, handler.clone()));
+                while connections.try_join_next().is_some() {}
+            }
+        });
+        Self { url, task }
+    }
+
+    /// Without a trailing slash.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+/// Serves HTTP/1.1 on any stream, until the peer closes it.
+pub async fn serve_connection(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    handler: Arc<impl Handler>,
+) {
+    let service = service_fn(|request: http::Request<Incoming>| {
+        let handler = handler.clone();
+        async move {
+            let (head, body) = request.into_parts();
+            let body = body.collect().await.map_err(|_| "request cut short")?.to_bytes();
+            let response = handler.handle(Request::from_parts(head, body)).await;
+            response.map(|response| response.map(Full::new)).ok_or("dropped on purpose")
+        }
+    });
+    // Clients are killed on purpose, so a broken connection is no failure.
+    let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
+}
+
+pub fn response(status: u16, body: impl Into<Bytes>) -> Response {
+    http::Response::builder().status(status).body(body.into()).unwrap()
+}
+
+/// A client that ignores proxy variables and keeps no connection, so it can outlive a runtime.
+pub fn client() -> &'static reqwest::Client {
+    static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| {
+        let builder = reqwest::Client::builder().no_proxy().no_gzip().no_deflate();
+        let builder = builder.redirect(reqwest::redirect::Policy::none());
+        builder.pool_max_idle_per_host(0).timeout(crate::PATIENCE).build().unwrap()
+    });
+    &CLIENT
+}
+
+/// Sends `request` on to `upstream` with its headers, `Host` included, so that its signature holds.
+pub async fn forward(upstream: &str, request: &Request) -> Option<Response> {
+    let url = format!("{upstream}{}", request.uri().path_and_query()?);
+    let mut headers = request.headers().clone();
+    headers.remove("transfer-encoding");
+    headers.remove("expect");
+    let outgoing = client().request(request.method().clone(), url).headers(headers);
+    let answer = outgoing.body(request.body().clone()).send().await.ok()?;
+    let (status, mut headers) = (answer.status(), answer.headers().clone());
+    headers.remove("transfer-encoding");
+    headers.remove("connection");
+    let mut response = response(status.as_u16(), answer.bytes().await.ok()?);
+    *response.headers_mut() = headers;
+    Some(response)
+}

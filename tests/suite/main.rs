@@ -1,0 +1,79 @@
+//! One list of named cases, run on every backend and with both tools.
+//!
+//! Names read `suite::case::backend::tool`, so `tests/run -- s3-both` or `tests/run -- tofu` selects
+//! a slice.
+
+/// Pairs each function with its name.
+macro_rules! cases {
+    ($($case:ident),* $(,)?) => {
+        vec![$(crate::Case {
+            name: concat!(module_path!(), "::", stringify!($case)),
+            run: |input| Box::pin($case(input)),
+        }),*]
+    };
+}
+
+mod conformance;
+mod interop;
+mod s3;
+mod wrapper;
+
+use futures::future::LocalBoxFuture;
+use libtest_mimic::{Arguments, Trial};
+use tflatch_tests::project::{Project, Tool};
+use tflatch_tests::sites::{self, Site};
+
+struct Case<Input> {
+    name: &'static str,
+    run: fn(Input) -> LocalBoxFuture<'static, ()>,
+}
+
+fn main() -> std::process::ExitCode {
+    let trials = [conformance::trials(), interop::trials(), s3::trials(), wrapper::trials()];
+    libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()
+}
+
+fn trial<F: Future<Output = ()>>(name: &[&str], run: impl FnOnce() -> F + Send + 'static) -> Trial {
+    Trial::test(name.join("::").trim_start_matches("suite::"), move || {
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+        runtime?.block_on(run());
+        Ok(())
+    })
+}
+
+/// For cases that set up what they need.
+fn once(cases: Vec<Case<()>>) -> Vec<Trial> {
+    cases.into_iter().map(|Case { name, run }| trial(&[name], move || run(()))).collect()
+}
+
+/// For cases that set up what they need, given a tool.
+fn with_each_tool(cases: Vec<Case<Tool>>) -> Vec<Trial> {
+    let with_tools =
+        |Case { name, run }| Tool::ALL.map(|tool| trial(&[name, tool.name()], move || run(tool)));
+    cases.into_iter().flat_map(with_tools).collect()
+}
+
+fn on_each_site(cases: Vec<Case<Site>>) -> Vec<Trial> {
+    let mut trials = Vec::new();
+    for Case { name, run } in cases {
+        for &(site, make) in sites::ALL {
+            trials.push(trial(&[name, site], async move || run(make().await).await));
+        }
+    }
+    trials
+}
+
+/// Each case gets a directory in which `init` has run.
+fn in_each_project(cases: Vec<Case<Project>>) -> Vec<Trial> {
+    let mut trials = Vec::new();
+    for Case { name, run } in cases {
+        for &(site, make) in sites::ALL {
+            trials.extend(Tool::ALL.map(|tool| {
+                let project = async move || Project::init(make().await, tool).await;
+                trial(&[name, site, tool.name()], async move || run(project().await).await)
+            }));
+        }
+    }
+    trials
+}

@@ -1,0 +1,109 @@
+//! The lock file, the lock item and the digest, alone and mixed.
+
+use tflatch::{Deletion, ErrorKind};
+use tflatch_tests::assert_mentions;
+use tflatch_tests::sites::s3::{Locks, Service, Store, site};
+
+use crate::Case;
+use crate::conformance::{EMPTY, at_once, contents, existing, store};
+
+const STOCK_LOCK: &str = r#"{"ID":"theirs","Operation":"OperationTypeApply","Who":"ci@example"}"#;
+/// Of "abc", from RFC 1321.
+const ABC_MD5: &str = "900150983cd24fb0d6963f7d28e17f72";
+
+pub fn cases() -> Vec<Case<()>> {
+    cases![
+        the_digest_follows_the_state,
+        a_state_that_fails_its_digest_is_not_handed_out,
+        whoever_misses_the_item_gives_the_file_back,
+        readers_with_other_mechanisms_do_not_share,
+        an_unreadable_lock_is_still_a_lock,
+        an_empty_object_is_no_state,
+        without_a_mechanism_states_are_still_written_conditionally,
+    ]
+}
+
+async fn with_store(locks: Locks) -> (tflatch_tests::sites::Site, Store) {
+    let site = site(Service::main(), locks).await;
+    let store = Store::of(&site, Service::main(), locks).await;
+    (site, store)
+}
+
+async fn the_digest_follows_the_state((): ()) {
+    let (site, raw) = with_store(Locks::Table).await;
+    store(&site.state("blue").await, b"abc").await;
+    assert_eq!(raw.item("blue", "-md5", "Digest").await.unwrap(), ABC_MD5);
+    site.open().await.delete_workspace("blue", Deletion::Force, &at_once()).await.unwrap();
+    assert_eq!(raw.item("blue", "-md5", "Digest").await, None);
+}
+
+async fn a_state_that_fails_its_digest_is_not_handed_out((): ()) {
+    let (site, raw) = with_store(Locks::Table).await;
+    let state = site.state("default").await;
+    store(&state, b"abc").await;
+    site.raw.put_state("default", b"a").await;
+    let error = state.read().await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Corrupt);
+    assert_mentions(error, &[ABC_MD5, "0cc175b9c0f1b6a831c399e269772661", "repair-digest"]);
+
+    raw.put_item("default", "-md5", "Digest", "malformed").await;
+    assert_eq!(contents(state.read().await).await.unwrap(), b"a");
+}
+
+async fn whoever_misses_the_item_gives_the_file_back((): ()) {
+    let (site, raw) = with_store(Locks::Both).await;
+    let state = existing(&site).await;
+    raw.put_item("default", "", "Info", STOCK_LOCK).await;
+    let writer = state.lock_exclusive(&at_once()).await.unwrap_err();
+    assert_eq!(site.raw.native_locks("default").await, [STOCK_LOCK]);
+    let reader = state.lock_shared(&at_once()).await.unwrap_err();
+    assert_eq!(site.raw.native_locks("default").await, [STOCK_LOCK]);
+    for error in [writer, reader] {
+        assert_mentions(error, &["ci@example", "tflatch force-unlock theirs"]);
+    }
+    state.force_unlock(&"theirs".into()).await.unwrap();
+    site.assert_unlocked("default").await;
+}
+
+async fn readers_with_other_mechanisms_do_not_share((): ()) {
+    let site = site(Service::main(), Locks::Both).await;
+    let holder = existing(&site).await.lock_shared(&at_once()).await.unwrap();
+    // The first has the same ledger. The second has another, so to it the group is foreign.
+    for config in
+        [site.config().set("use_lockfile", false), site.config().set("dynamodb_table", "")]
+    {
+        let other = tflatch::open(&config).await.unwrap().state("default").unwrap();
+        assert_eq!(other.lock_shared(&at_once()).await.unwrap_err().kind(), ErrorKind::Locked);
+    }
+    holder.release().await.unwrap();
+    site.assert_unlocked("default").await;
+}
+
+async fn an_unreadable_lock_is_still_a_lock((): ()) {
+    let (site, raw) = with_store(Locks::File).await;
+    raw.put_object("default", ".tflock", b"not json").await;
+    let error = site.state("default").await.lock_shared(&at_once()).await.unwrap_err();
+    assert_mentions(error, &["an unknown holder", "force-unlock --all"]);
+    assert_eq!(site.raw.native_locks("default").await, ["not json"]);
+}
+
+async fn an_empty_object_is_no_state((): ()) {
+    let site = site(Service::minio(), Locks::File).await;
+    site.raw.put_state("default", b"").await;
+    let state = site.state("default").await;
+    assert_eq!(contents(state.read().await).await, None);
+    store(&state, EMPTY).await;
+    assert_eq!(site.raw.state("default").await.unwrap(), EMPTY);
+}
+
+async fn without_a_mechanism_states_are_still_written_conditionally((): ()) {
+    let site = site(Service::main(), Locks::Neither).await;
+    assert_mentions(site.open().await.warnings().join("\n"), &["nothing is locked"]);
+    let state = site.state("default").await;
+    assert!(!state.is_lockable());
+    let first = state.lock_exclusive(&at_once()).await.unwrap();
+    let second = state.lock_exclusive(&at_once()).await.unwrap();
+    first.write(EMPTY, None).await.unwrap();
+    assert_eq!(second.write(&b"x"[..], None).await.unwrap_err().kind(), ErrorKind::Conflict);
+    assert_eq!(site.raw.ledger("default").await, None);
+}
