@@ -4,6 +4,7 @@
 pub mod gate;
 pub mod process;
 pub mod project;
+pub mod proxy;
 pub mod server;
 pub mod sites;
 

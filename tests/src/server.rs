@@ -9,7 +9,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, JoinSet};
 
 pub type Request = http::Request<Bytes>;
@@ -38,14 +38,22 @@ pub struct Server {
 
 impl Server {
     pub async fn start(handler: impl Handler) -> Self {
+        let handler = Arc::new(handler);
+        Self::accepting(move |socket| serve_connection(socket, handler.clone())).await
+    }
+
+    /// Hands each connection to `serve`.
+    pub async fn accepting<F>(serve: impl Fn(TcpStream) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let handler = Arc::new(handler);
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((socket, _)) = listener.accept().await {
                 socket.set_nodelay(true).unwrap();
-                connections.spawn(serve_connection(socket, handler.clone()));
+                connections.spawn(serve(socket));
                 while connections.try_join_next().is_some() {}
             }
         });

@@ -1,0 +1,1 @@
+//! tflatch's `gcs` backend.

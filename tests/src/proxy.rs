@@ -1,0 +1,111 @@
+//! An HTTPS proxy that plays every host itself, with certificates from a CA of its own.
+//!
+//! It never opens a connection to the host that it is asked for. A client with its variables can
+//! therefore use a service's real name, and still talk only to loopback.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use tempfile::NamedTempFile;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::{ServerConfig, crypto};
+
+use crate::server::{Handler, Request, Server, serve_connection};
+
+pub struct Proxy {
+    server: Server,
+    ca_file: NamedTempFile,
+    tunnels: Arc<Mutex<Vec<String>>>,
+}
+
+impl Proxy {
+    /// `handler` gets the requests from inside the tunnels, and tells them apart by [`host`].
+    pub async fn start(handler: impl Handler) -> Self {
+        let authority = Arc::new(Authority::new());
+        let ca_file = NamedTempFile::new().unwrap();
+        std::fs::write(&ca_file, authority.0.pem()).unwrap();
+
+        let (handler, tunnels) = (Arc::new(handler), Arc::<Mutex<Vec<String>>>::default());
+        let log = tunnels.clone();
+        let server = Server::accepting(move |socket| {
+            let (authority, handler, log) = (authority.clone(), handler.clone(), log.clone());
+            async move {
+                let Some((host, socket)) = accept_tunnel(socket).await else { return };
+                log.lock().unwrap().push(host.clone());
+                // A client that does not trust the CA hangs up here.
+                if let Ok(stream) = authority.acceptor(&host).accept(socket).await {
+                    serve_connection(stream, handler).await;
+                }
+            }
+        })
+        .await;
+        Self { server, ca_file, tunnels }
+    }
+
+    pub fn url(&self) -> &str {
+        self.server.url()
+    }
+
+    /// The CA's certificate, in PEM.
+    pub fn ca_file(&self) -> &Path {
+        self.ca_file.path()
+    }
+
+    /// The variables that send a client through this proxy and make it trust the CA.
+    pub fn environment(&self) -> Vec<(String, String)> {
+        let ca_file = self.ca_file().display().to_string();
+        vec![("HTTPS_PROXY".into(), self.url().into()), ("SSL_CERT_FILE".into(), ca_file)]
+    }
+
+    /// The host of each tunnel so far.
+    pub fn tunnels(&self) -> Vec<String> {
+        self.tunnels.lock().unwrap().clone()
+    }
+}
+
+/// The host that a request is for, without its port.
+pub fn host(request: &Request) -> &str {
+    let header = request.headers().get("host").map_or("", |host| host.to_str().unwrap());
+    header.split(':').next().unwrap_or(header)
+}
+
+async fn accept_tunnel(socket: TcpStream) -> Option<(String, BufReader<TcpStream>)> {
+    const MAX_HEADER_LINES: usize = 100;
+    let mut socket = BufReader::new(socket);
+    let mut head = String::new();
+    for _ in 0..MAX_HEADER_LINES {
+        if socket.read_line(&mut head).await.ok()? == 0 || head.ends_with("\r\n\r\n") {
+            break;
+        }
+    }
+    let (host, _) = head.strip_prefix("CONNECT ")?.split_once(':')?;
+    socket.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").await.ok()?;
+    Some((host.to_owned(), socket))
+}
+
+struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+impl Authority {
+    fn new() -> Self {
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, "tflatch test CA");
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+    }
+
+    fn acceptor(&self, host: &str) -> TlsAcceptor {
+        let key = KeyPair::generate().unwrap();
+        let params = CertificateParams::new([host.to_owned()]).unwrap();
+        let chain = vec![params.signed_by(&key, &self.0).unwrap().der().clone()];
+        let config =
+            ServerConfig::builder_with_provider(crypto::aws_lc_rs::default_provider().into())
+                .with_safe_default_protocol_versions()
+                .unwrap()
+                .with_no_client_auth()
+                .with_single_cert(chain, key.serialize_der().try_into().unwrap());
+        Arc::new(config.unwrap()).into()
+    }
+}
