@@ -1,6 +1,6 @@
 //! Eight three-second plans at once: wrapped, with `-lock=false` and under stock locking.
 //!
-//! Run it with `tests/bench`. It prints a Markdown table.
+//! Run it with `tests/bench plans`. It prints a Markdown table.
 
 use std::time::{Duration, Instant};
 
@@ -14,13 +14,9 @@ const ROUNDS: usize = 5;
 
 #[tokio::main]
 async fn main() {
-    let (flags, chosen): (Vec<_>, Vec<_>) =
-        std::env::args().skip(1).partition(|a| a.starts_with('-'));
-    let with_stock = !flags.iter().any(|flag| flag == "--no-stock");
+    let with_stock = !std::env::args().any(|argument| argument == "--no-stock");
     println!("| Backend | Tool | `-lock=false` | tflatch | Stock locking |\n|---|---|---|---|---|");
-    for (name, make) in
-        sites::ALL.iter().filter(|(n, _)| chosen.is_empty() || chosen.contains(&n.to_string()))
-    {
+    for (name, make) in sites::chosen() {
         for tool in Tool::ALL {
             let project = Project::init(make().await, tool).await;
             project.stock("apply -auto-approve").output().await.succeeds();

@@ -43,7 +43,8 @@ impl Process {
     }
 
     pub async fn type_in(&mut self, text: impl AsRef<[u8]>) {
-        self.child.stdin.as_mut().unwrap().write_all(text.as_ref()).await.unwrap();
+        // A process may end without reading, and its output then says why.
+        let _ = self.child.stdin.as_mut().unwrap().write_all(text.as_ref()).await;
     }
 
     /// Waits until stdout holds `text`.
@@ -136,6 +137,12 @@ impl Output {
     pub fn exits(self, code: i32) -> Self {
         assert_eq!(self.status.code(), Some(code), "{self}");
         self
+    }
+
+    /// Stdout, which must be one JSON value.
+    #[track_caller]
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self}"))
     }
 
     #[track_caller]

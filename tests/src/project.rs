@@ -97,6 +97,11 @@ impl Project {
         names.map(str::to_owned).collect()
     }
 
+    /// One of tflatch's own commands, with no Terraform installed.
+    pub fn tflatch(&self, line: &str) -> Launch {
+        Launch::tflatch(&self.site, line)
+    }
+
     /// The tool under tflatch.
     pub fn wrapped(&self, line: &str) -> Launch {
         Launch::tflatch(&self.site, self.tool.name()).tool_on_path(self.tool).args(line)
@@ -146,6 +151,17 @@ impl Launch {
 
     pub fn spawn(mut self) -> Process {
         Process::spawn(&mut self.0)
+    }
+
+    /// Runs to the end with `input` on stdin.
+    pub async fn fed(self, input: impl AsRef<[u8]>) -> Output {
+        let mut process = self.spawn();
+        process.type_in(input).await;
+        process.finish().await
+    }
+
+    pub fn into_command(self) -> Command {
+        self.0
     }
 
     pub async fn output(self) -> Output {

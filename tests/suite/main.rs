@@ -13,6 +13,7 @@ macro_rules! cases {
     };
 }
 
+mod commands;
 mod conformance;
 mod interop;
 mod s3;
@@ -29,7 +30,13 @@ struct Case<Input> {
 }
 
 fn main() -> std::process::ExitCode {
-    let trials = [conformance::trials(), interop::trials(), s3::trials(), wrapper::trials()];
+    let trials = [
+        commands::trials(),
+        conformance::trials(),
+        interop::trials(),
+        s3::trials(),
+        wrapper::trials(),
+    ];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()
 }
 
@@ -61,6 +68,20 @@ fn on_each_site(cases: Vec<Case<Site>>) -> Vec<Trial> {
             trials.push(trial(&[name, site], async move || run(make().await).await));
         }
     }
+    trials
+}
+
+/// For what only a lock that outlasts its process can show.
+fn on_each_cloud(cases: Vec<Case<Site>>) -> Vec<Trial> {
+    without_local(on_each_site(cases))
+}
+
+fn in_each_cloud_project(cases: Vec<Case<Project>>) -> Vec<Trial> {
+    without_local(in_each_project(cases))
+}
+
+fn without_local(mut trials: Vec<Trial>) -> Vec<Trial> {
+    trials.retain(|trial| !trial.name().split("::").any(|part| part == "local"));
     trials
 }
 

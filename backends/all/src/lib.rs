@@ -31,9 +31,10 @@
 //! its backend and on by default; `local` is always there.
 
 pub use tflatch_backend::{
-    Backend, BackendConfig, DEFAULT_WORKSPACE, Deletion, Error, ErrorKind, ExclusiveLock,
-    Interrupt, LockId, LockOptions, Mode, MultiState, Participant, Result, SharedLock, State,
-    StateReader, Turn, Version, Wait, Workspaces,
+    Backend, BackendConfig, Check, DEFAULT_WORKSPACE, Deletion, Digests, Error, ErrorKind,
+    ExclusiveLock, Interrupt, LockId, LockOptions, LockReport, Mode, MultiState, Overwrite,
+    Participant, Result, SharedLock, State, StateFile, StateReader, Turn, Verdict, Version, Wait,
+    Workspaces,
 };
 
 /// The backend types that [`open`] accepts in this build.

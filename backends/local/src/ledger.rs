@@ -11,16 +11,19 @@ use tflatch_backend::{Result, Version};
 
 use crate::files::{self, blocking, unless_missing};
 
-pub(crate) struct LedgerFile(pub(crate) PathBuf);
+pub(crate) struct LedgerFile {
+    pub(crate) path: PathBuf,
+    pub(crate) in_workspace_dir: bool,
+}
 
 #[async_trait]
 impl LedgerCell for LedgerFile {
     fn address(&self) -> String {
-        self.0.display().to_string()
+        self.path.display().to_string()
     }
 
     async fn read(&self) -> Result<LedgerRead> {
-        blocking("read the ledger", &self.0, |path| {
+        blocking("read the ledger", &self.path, |path| {
             let file = unless_missing(File::open(path))?;
             let bytes = file.as_ref().map(files::read_small).transpose()?.unwrap_or_default();
             let stored = version(&bytes).map(|version| (bytes.into(), version));
@@ -32,7 +35,7 @@ impl LedgerCell for LedgerFile {
 
     async fn write(&self, ledger: &Ledger, over: Option<&Version>) -> Result<Written> {
         let (content, over) = (ledger.encode(), over.cloned());
-        blocking("write the ledger", &self.0, move |path| {
+        blocking("write the ledger", &self.path, move |path| {
             fs::create_dir_all(files::folder_of(path))?;
             swap(path, over.as_ref(), Some(content))
         })
@@ -40,8 +43,16 @@ impl LedgerCell for LedgerFile {
     }
 
     async fn delete(&self, over: &Version) -> Result<Written> {
-        let over = over.clone();
-        blocking("delete the ledger", &self.0, move |path| swap(path, Some(&over), None)).await
+        let (over, in_workspace_dir) = (over.clone(), self.in_workspace_dir);
+        blocking("delete the ledger", &self.path, move |path| {
+            let deleted = swap(path, Some(&over), None)?;
+            // The folder of workspaces goes with its last ledger, if it holds nothing else.
+            if in_workspace_dir {
+                let _ = fs::remove_dir(files::folder_of(path));
+            }
+            Ok(deleted)
+        })
+        .await
     }
 }
 
@@ -53,7 +64,13 @@ fn version(bytes: &[u8]) -> Option<Version> {
 
 fn swap(path: &Path, over: Option<&Version>, content: Option<String>) -> io::Result<Written> {
     // Another user's ledger may be read-only; replacing it needs only the folder's permission.
-    let file = unless_missing(File::open(path))?.map_or_else(|| files::open_or_create(path), Ok)?;
+    let opened = match (File::open(path), over) {
+        (Err(error), None) if error.kind() == io::ErrorKind::NotFound => {
+            files::open_or_create(path)
+        }
+        (opened, _) => opened,
+    };
+    let Some(file) = unless_missing(opened)? else { return Ok(Written::Rejected) };
     match file.try_lock() {
         Ok(()) => {}
         Err(TryLockError::WouldBlock) => return Ok(Written::Rejected),

@@ -60,12 +60,23 @@ impl Adapter for Local {
             }
         };
         let locking = Locking {
-            ledger: Box::new(ledger::LedgerFile(ledger)),
+            ledger: Box::new(ledger::LedgerFile {
+                path: ledger,
+                in_workspace_dir: folder.is_some(),
+            }),
             locks: vec![Box::new(lock::StateFileLock::new(path.clone()))],
             path: path.display().to_string(),
         };
         let state = Box::new(state::StateFile { path, folder });
         Parts { state, digest: None, locking: Some(locking) }
+    }
+
+    async fn identity(&self) -> Result<String> {
+        Ok(format!("the local user {}", std::env::var("USER").unwrap_or_default()).trim().into())
+    }
+
+    async fn keeps_versions(&self) -> Result<Option<bool>> {
+        Ok(Some(false))
     }
 
     async fn list(&self, _page: Option<&str>) -> Result<Page> {

@@ -45,6 +45,22 @@ pub trait Adapter: Send + Sync + 'static {
 
     /// One page of workspaces, in any order, starting at the `next` of the page before.
     async fn list(&self, page: Option<&str>) -> Result<Page>;
+
+    /// Whose credentials are used and where they come from, in a few words and without a secret.
+    async fn identity(&self) -> Result<String> {
+        Ok("unknown".into())
+    }
+
+    /// Whether this is the cloud's own service, which is known to enforce every condition, as
+    /// opposed to whatever answers at a custom endpoint.
+    fn is_first_party(&self) -> bool {
+        false
+    }
+
+    /// Whether the store keeps a state that has been overwritten. `None` if it cannot say.
+    async fn keeps_versions(&self) -> Result<Option<bool>> {
+        Ok(None)
+    }
 }
 
 /// Part of a listing.

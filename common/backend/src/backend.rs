@@ -7,7 +7,9 @@ use async_trait::async_trait;
 
 use crate::adapter::Adapter;
 use crate::retry::repeatable;
-use crate::{DEFAULT_WORKSPACE, Error, ErrorKind, LockOptions, Result, State, Workspace};
+use crate::{
+    DEFAULT_WORKSPACE, Error, ErrorKind, LockOptions, Result, State, StateFile, Workspace,
+};
 
 /// A store with many workspaces.
 ///
@@ -16,6 +18,16 @@ use crate::{DEFAULT_WORKSPACE, Error, ErrorKind, LockOptions, Result, State, Wor
 pub trait MultiState: Send + Sync + sealed::Sealed {
     /// Lists the workspaces as stock does.
     async fn workspaces(&self) -> Result<Workspaces>;
+
+    /// Creates a workspace with an empty state, or with a copy of `initial` under a new lineage.
+    ///
+    /// Fails with [`ErrorKind::Conflict`] if it exists.
+    async fn create_workspace(
+        &self,
+        name: &str,
+        initial: Option<&StateFile>,
+        lock: &LockOptions,
+    ) -> Result<()>;
 
     /// Deletes a workspace's state, digest and ledger, under the exclusive lock.
     ///
@@ -71,6 +83,15 @@ impl<A: Adapter> MultiState for Arc<A> {
         found.remove(DEFAULT_WORKSPACE);
         let names = std::iter::once(DEFAULT_WORKSPACE.to_owned()).chain(found).collect();
         Ok(Workspaces { names, incomplete })
+    }
+
+    async fn create_workspace(
+        &self,
+        name: &str,
+        initial: Option<&StateFile>,
+        lock: &LockOptions,
+    ) -> Result<()> {
+        self.state(name)?.create(initial, lock).await
     }
 
     async fn delete_workspace(&self, name: &str, what: Deletion, lock: &LockOptions) -> Result<()> {

@@ -6,6 +6,7 @@
 pub mod adapter;
 mod backend;
 mod config;
+mod doctor;
 mod error;
 mod interrupt;
 mod lock;
@@ -17,9 +18,10 @@ mod workspace;
 
 pub use backend::{Backend, Deletion, MultiState, Workspaces};
 pub use config::BackendConfig;
+pub use doctor::{Check, Verdict};
 pub use error::{Error, ErrorKind, Result};
 pub use interrupt::Interrupt;
-pub use lock::{ExclusiveLock, LockOptions, Participant, SharedLock, Turn, Wait};
-pub use state::{State, StateReader};
+pub use lock::{ExclusiveLock, LockOptions, LockReport, Participant, SharedLock, Turn, Wait};
+pub use state::{Digests, Overwrite, State, StateFile, StateReader};
 pub use tflatch_protocol::{LockId, LockInfo, Mode, Version};
 pub use workspace::{DEFAULT_WORKSPACE, Workspace};

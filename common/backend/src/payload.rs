@@ -9,8 +9,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use md5::{Digest, Md5};
+use tokio::io::AsyncRead;
+use tokio_util::io::ReaderStream;
 
 use crate::adapter::Body;
+use crate::state::TransferObserver;
 use crate::{Error, ErrorKind, Result};
 
 /// The largest state that is read whole or written.
@@ -25,6 +28,7 @@ pub struct Payload {
     storage: Storage,
     size: u64,
     md5: [u8; 16],
+    observer: Option<TransferObserver>,
 }
 
 #[derive(Clone)]
@@ -54,7 +58,19 @@ impl Payload {
             Some(_) => Storage::File(spill(file, buffer, size).await?),
             None => Storage::Memory(buffer.into()),
         };
-        Ok(Self { storage, size, md5: hasher.finalize().into() })
+        Ok(Self { storage, size, md5: hasher.finalize().into(), observer: None })
+    }
+
+    /// `name` is for messages.
+    pub(crate) async fn read(source: impl AsyncRead, name: &str) -> Result<Self> {
+        let chunks = ReaderStream::with_capacity(source, CHUNK_BYTES as usize);
+        Self::collect(chunks.map_err(|cause| Error::io(format!("cannot read {name}"), &cause)))
+            .await
+    }
+
+    /// A copy that tells `observer` where each slice starts: what comes before it has been sent.
+    pub(crate) fn observed(&self, observer: TransferObserver) -> Self {
+        Self { observer: Some(observer), ..self.clone() }
     }
 
     /// The length in bytes.
@@ -76,6 +92,9 @@ impl Payload {
     pub async fn slice(&self, offset: u64, length: u64) -> Result<Bytes> {
         let start = offset.min(self.size);
         let end = offset.saturating_add(length).min(self.size);
+        if let Some(observer) = &self.observer {
+            observer(start, self.size);
+        }
         match self.storage.clone() {
             Storage::Memory(bytes) => Ok(bytes.slice(start as usize..end as usize)),
             Storage::File(file) => {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::adapter::Written;
 use crate::text::format_duration;
 use crate::{Error, Result};
 
@@ -11,6 +12,7 @@ use crate::{Error, Result};
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a read is retried.
 const READ_WINDOW: Duration = Duration::from_secs(3);
+const REMOVAL_WINDOW: Duration = Duration::from_secs(10);
 
 /// Gives up on `request` after `limit`. A write may land all the same.
 pub(crate) async fn within<T>(
@@ -30,6 +32,27 @@ where
     F: Future<Output = Result<T>>,
 {
     Backoff::new(READ_WINDOW).retry(|| within(REQUEST_TIMEOUT, address, request())).await
+}
+
+/// Removes an object. `attempt` looks at it first, as the store may ignore a condition on removing
+/// it, and yields `None` once it has changed.
+pub(crate) async fn remove_while<F>(address: &str, attempt: impl Fn() -> F) -> Result<()>
+where
+    F: Future<Output = Result<Option<Written>>>,
+{
+    let mut backoff = Backoff::new(REMOVAL_WINDOW);
+    loop {
+        let failure = match within(REQUEST_TIMEOUT, address, attempt()).await {
+            Ok(None | Some(Written::Applied(_))) => return Ok(()),
+            Ok(Some(Written::Rejected)) => Error::transient(format!("cannot remove {address}"))
+                .because("the store turned down every attempt")
+                .with_hint("Remove it with the store's own tools."),
+            Err(error) => error,
+        };
+        if !failure.is_transient() || !backoff.pause().await {
+            return Err(failure);
+        }
+    }
 }
 
 /// Growing pauses up to a deadline.

@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
-/// Makes text safe for a terminal: whatever could move the cursor or reorder a line is spelled out.
+/// Whether the character could move a terminal's cursor or reorder its line.
+pub fn needs_escape(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Makes text safe for a terminal, by spelling out each character that [needs it](needs_escape).
 pub fn escape(text: &str) -> String {
-    let reorders = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() || reorders(c) {
+        if needs_escape(c) {
             escaped.extend(c.escape_default());
         } else {
             escaped.push(c);

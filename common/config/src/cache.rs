@@ -5,7 +5,9 @@ use std::path::Path;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
-use tflatch_backend::{BackendConfig, Error, ErrorKind, Result};
+use tflatch_backend::{Error, ErrorKind, Result};
+
+use crate::block::Declaration;
 
 const FORMAT: u64 = 3;
 
@@ -23,7 +25,7 @@ struct Backend {
     config: Option<Map<String, Value>>,
 }
 
-pub(crate) fn read(path: &Path) -> Result<Option<BackendConfig>> {
+pub(crate) fn read(path: &Path) -> Result<Option<Declaration>> {
     let Some(text) = crate::file::read_text(path)?.filter(|text| !text.trim().is_empty()) else {
         return Ok(None);
     };
@@ -39,11 +41,10 @@ pub(crate) fn read(path: &Path) -> Result<Option<BackendConfig>> {
             .because(format!("it has format {}, not {FORMAT}", cache.version))
             .with_hint("Run `init` again, or upgrade tflatch."));
     }
-    if cache.state_store.is_some() {
-        return Ok(Some(BackendConfig::new("state_store")));
-    }
-    Ok(cache.backend.filter(|backend| !backend.kind.is_empty()).map(|backend| {
-        let config = BackendConfig::new(backend.kind).vetted_by_init();
-        backend.config.into_iter().flatten().fold(config, |config, (k, v)| config.set(k, v))
+    let state_store =
+        cache.state_store.map(|_| Backend { kind: "state_store".into(), config: None });
+    Ok(state_store.or(cache.backend).filter(|backend| !backend.kind.is_empty()).map(|backend| {
+        let settings = backend.config.into_iter().flatten().map(|(k, v)| (k, Ok(v))).collect();
+        Declaration { kind: backend.kind, settings, file: path.to_owned(), line: 1 }
     }))
 }

@@ -6,20 +6,26 @@ use std::path::Path;
 
 use tflatch_backend::{Error, ErrorKind, Result};
 
-const MAX_FILE_BYTES: u64 = 64 << 20;
+const MAX_FILE_BYTES: u64 = 32 << 20;
 
-/// The file's text without a byte-order mark, or `None` if there is no such file.
+/// The file's text without a byte-order mark or carriage returns at line ends, or `None` if there is
+/// no such file. Bytes that are not UTF-8, which stock tolerates in comments, become U+FFFD.
 pub(crate) fn read_text(path: &Path) -> Result<Option<String>> {
     let message = format!("cannot read {}", path.display());
     let invalid = |cause| Error::new(ErrorKind::Invalid, &message).because(cause);
     let mut bytes = Vec::new();
     match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)) {
         Ok(length) if length as u64 <= MAX_FILE_BYTES => {}
-        Ok(_) => return Err(invalid("it is larger than 64 MiB").with_hint("Split or remove it.")),
+        Ok(_) => return Err(invalid("it is larger than 32 MiB").with_hint("Split or remove it.")),
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
-        Err(cause) => return Err(Error::io(&message, &cause).with_hint("Check its permissions.")),
+        Err(cause) => {
+            return Err(Error::io(&message, &cause).with_hint("Check that it is a readable file."));
+        }
     }
-    let text = String::from_utf8(bytes)
-        .map_err(|_| invalid("it is not UTF-8").with_hint("Save it as UTF-8."))?;
-    Ok(Some(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text)))
+    if matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, _, ..] | [_, 0, ..]) {
+        return Err(invalid("it is UTF-16, which Terraform cannot read either")
+            .with_hint("Save it as UTF-8."));
+    }
+    let text = String::from_utf8_lossy(&bytes);
+    Ok(Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n")))
 }

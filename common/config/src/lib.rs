@@ -2,13 +2,32 @@
 //!
 //! This crate serves the other tflatch crates. Programs should depend on `tflatch` instead.
 
+mod block;
 mod cache;
+mod drift;
 mod file;
+mod hcl;
+mod json;
+mod module;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::path::PathBuf;
 
-use tflatch_backend::{BackendConfig, DEFAULT_WORKSPACE, Result};
+use tflatch_backend::{BackendConfig, DEFAULT_WORKSPACE, Error, Result};
+
+use crate::block::{Block, Declaration};
+
+/// A backend's settings, and what a person should know about where they came from.
+#[derive(Debug)]
+pub struct Found {
+    /// The settings.
+    pub config: BackendConfig,
+    /// Set if the files no longer agree with them.
+    pub warning: Option<String>,
+}
 
 /// A root module's directory, as stock sees it after `-chdir`.
 #[derive(Clone, Debug)]
@@ -30,16 +49,77 @@ impl Workdir {
         }
     }
 
-    /// The backend that `init` recorded, which is what stock's other commands use. `None` if it
-    /// recorded none.
-    pub fn cached_backend(&self) -> Result<Option<BackendConfig>> {
-        let config = cache::read(&self.data_dir.join("terraform.tfstate"))?;
-        Ok(config.map(|config| config.in_directory(&self.directory)))
+    /// The backend that stock's next command will use: the one that `init` cached, or the local one.
+    /// `None` if the files declare one that `init` has not seen, as stock then only asks for `init`.
+    pub fn initialized_backend(&self) -> Result<Option<BackendConfig>> {
+        match self.cached()? {
+            Some(cached) => Ok(Some(self.configure(cached)?.vetted_by_init())),
+            // What is wrong with a file is for stock to say.
+            None if matches!(module::declared_backend(&self.directory), Ok(Some(_))) => Ok(None),
+            None => self.configure(self.local()?).map(Some),
+        }
     }
 
-    /// What stock uses where there is no backend block.
-    pub fn default_backend(&self) -> BackendConfig {
-        BackendConfig::new("local").in_directory(&self.directory)
+    /// The backend of this directory, whether or not `init` has run.
+    ///
+    /// `overrides` are `-backend-config` arguments. As for `init`, giving any starts again from the
+    /// block instead of the cache.
+    pub fn find_backend(&self, overrides: &[String]) -> Result<Found> {
+        let declared = module::declared_backend(&self.directory);
+        if overrides.is_empty()
+            && let Some(cached) = self.cached()?
+        {
+            let warning = match &declared {
+                Ok(declared) => drift::warning(&cached, declared.as_ref()),
+                Err(error) => Some(format!("using the backend that `init` cached: {error}")),
+            };
+            return Ok(Found { config: self.configure(cached)?.vetted_by_init(), warning });
+        }
+        let mut declaration = match declared? {
+            Some(declaration) => declaration,
+            None => self.cached()?.map_or_else(|| self.local(), Ok)?,
+        };
+        // An empty argument discards those before it.
+        let effective = overrides.rsplit(String::is_empty).next().unwrap_or_default();
+        declaration.apply(effective, &self.directory)?;
+        Ok(Found { config: self.configure(declaration)?, warning: None })
+    }
+
+    fn cached(&self) -> Result<Option<Declaration>> {
+        cache::read(&self.data_dir.join("terraform.tfstate"))
+    }
+
+    fn local(&self) -> Result<Declaration> {
+        Declaration::new(
+            Block { kind: "local".into(), line: 0, attributes: Vec::new() },
+            &self.directory,
+        )
+    }
+
+    fn configure(&self, declaration: Declaration) -> Result<BackendConfig> {
+        Ok(declaration.into_config()?.in_directory(&self.directory))
+    }
+
+    /// The workspace that `TF_WORKSPACE` imposes, whatever is selected.
+    pub fn imposed_workspace(&self) -> Option<&str> {
+        self.workspace.as_deref()
+    }
+
+    /// Selects a workspace, for stock too.
+    pub fn select_workspace(&self, name: &str) -> Result<()> {
+        let path = self.data_dir.join("environment");
+        // Replaced whole: a run that found it empty would use the default workspace.
+        let write = || {
+            std::fs::create_dir_all(&self.data_dir)?;
+            let mut draft = tempfile::Builder::new()
+                .make_in(&self.data_dir, |path| std::fs::File::create_new(path))?;
+            draft.write_all(name.as_bytes())?;
+            draft.persist(&path).map(drop).map_err(std::io::Error::from)
+        };
+        write().map_err(|cause| {
+            Error::io(format!("cannot write {}", path.display()), &cause)
+                .with_hint("Check its folder's permissions.")
+        })
     }
 
     /// The name of the selected workspace. It has not been checked.
@@ -52,63 +132,5 @@ impl Workdir {
             .filter(|name| !name.is_empty())
             .unwrap_or(DEFAULT_WORKSPACE)
             .into())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::fs;
-
-    use super::*;
-
-    fn workdir(folder: &tempfile::TempDir, variables: &[(&str, &str)]) -> Workdir {
-        let find = |name: &str| variables.iter().find(|(n, _)| *n == name).map(|(_, v)| v.into());
-        Workdir::new(folder.path(), find)
-    }
-
-    fn folder_with(path: &str, content: &str) -> tempfile::TempDir {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join(path);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, content).unwrap();
-        folder
-    }
-
-    fn cached_kind(content: &str) -> Result<Option<String>> {
-        let folder = folder_with(".terraform/terraform.tfstate", content);
-        Ok(workdir(&folder, &[]).cached_backend()?.map(|config| config.kind().to_owned()))
-    }
-
-    #[test]
-    fn the_variable_beats_the_file_which_beats_the_default() {
-        let folder = folder_with("data/environment", " staging\r\n");
-        let workspace = |variables| workdir(&folder, variables).workspace().unwrap();
-        assert_eq!(workspace(&[]), "default");
-        assert_eq!(workspace(&[("TF_DATA_DIR", "data"), ("TF_WORKSPACE", "")]), "staging");
-        assert_eq!(workspace(&[("TF_DATA_DIR", "data"), ("TF_WORKSPACE", "prod")]), "prod");
-    }
-
-    #[test]
-    fn the_cache_gives_a_backend_only_if_init_recorded_one() {
-        let s3 = r#"{"version":3,"backend":{"type":"s3","config":{"bucket":"b"},"hash":1}}"#;
-        assert_eq!(cached_kind(s3).unwrap().unwrap(), "s3");
-        assert_eq!(cached_kind(&format!("\u{feff}{s3}\r\n")).unwrap().unwrap(), "s3");
-        assert_eq!(
-            cached_kind(r#"{"version":3,"state_store":{}}"#).unwrap().unwrap(),
-            "state_store"
-        );
-        for none in ["", r#"{"version":3}"#, r#"{"version":3,"backend":{"type":""}}"#] {
-            assert_eq!(cached_kind(none).unwrap(), None, "{none}");
-        }
-    }
-
-    #[test]
-    fn a_damaged_or_newer_cache_is_named_but_not_quoted() {
-        for content in
-            [r#"{"version":3,"backend":"hunter2"}"#, r#"{"version":3,"#, r#"{"version":4}"#]
-        {
-            let error = cached_kind(content).unwrap_err().to_string();
-            assert!(error.contains("terraform.tfstate") && !error.contains("hunter2"), "{error}");
-        }
     }
 }

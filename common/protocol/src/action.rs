@@ -83,4 +83,6 @@ pub enum Departure {
     Checked,
     /// Only release it.
     Unchecked,
+    /// Leave the ledger, but keep a writer's native locks until someone forces them.
+    Lasting,
 }

@@ -1,5 +1,7 @@
 //! Stock's description of a lock holder, and the mark that a reader group puts in it.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
@@ -82,6 +84,12 @@ impl LockInfo {
         self.ledger().is_some()
     }
 
+    /// When the lock was asked for, by its holder's clock.
+    pub fn created_time(&self) -> Option<StoreTime> {
+        let millis = self.created.parse::<Timestamp>().ok()?.as_millisecond();
+        Some(StoreTime::from_unix(Duration::from_millis(millis.try_into().ok()?)))
+    }
+
     pub(crate) fn created_at(time: StoreTime) -> String {
         i64::try_from(time.unix().as_millis())
             .ok()
@@ -112,8 +120,6 @@ impl LockInfo {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     /// As Terraform 1.15.5 stored it.

@@ -41,6 +41,11 @@ impl Holder {
         Self { record, version, alias: None }
     }
 
+    /// The id that stock prints, and takes for a force-unlock.
+    pub fn printed_id(&self) -> Option<&LockId> {
+        self.alias.as_ref().or(self.id())
+    }
+
     /// The id in the record.
     pub fn id(&self) -> Option<&LockId> {
         self.record.as_ref().map(|record| &record.id)

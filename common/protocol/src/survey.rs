@@ -1,6 +1,11 @@
-//! A look at everything that holds or waits for a state, and what an id refers to in it.
+//! A look at everything that holds or waits for a state: what an id refers to, and what looks dead.
 
-use crate::{Holder, Ledger, LockId};
+use std::time::Duration;
+
+use crate::{Entry, Holder, Ledger, LockId, LockInfo, StoreTime};
+
+/// Stock's locks are never renewed, so their age is all there is to go by.
+const IMPLAUSIBLE_AGE: Duration = Duration::from_secs(6 * 60 * 60);
 
 /// A state's native locks and ledger, read in that order.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -9,12 +14,16 @@ pub struct Survey {
     pub native: Vec<Option<Holder>>,
     /// `None` if there is none, or if it cannot be read.
     pub ledger: Option<Ledger>,
+    /// The store's clock.
+    pub now: StoreTime,
 }
 
 /// What a force-unlock frees.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Target {
     pub(crate) id: LockId,
+    /// The writer's turn that goes with it.
+    pub(crate) turn: Option<LockId>,
     /// It is a group of this ledger, so its native locks fall to a closer.
     pub(crate) is_group: bool,
     pub(crate) in_ledger: bool,
@@ -39,13 +48,108 @@ impl Survey {
         let named = |holder: &&Holder| holder.id() == Some(id) || holder.alias.as_ref() == Some(id);
         let record = self.native.iter().flatten().find(named).and_then(|h| h.record.as_ref());
         let id = record.map_or(id, |record| &record.id);
+        let turn = record.and_then(|record| self.turn_of(record)).map(|turn| turn.id.clone());
 
-        let is_group = self.ledger.as_ref().is_some_and(|ledger| {
-            let marked = record.and_then(|record| record.ledger()) == Some(ledger.id.as_str());
-            marked || ledger.group_id() == Some(id)
-        });
-        let in_ledger = is_group || self.ledger.as_ref().is_some_and(|l| l.entry(id).is_some());
+        let ledger = self.ledger.as_ref();
+        let is_group = record.is_some_and(|record| self.is_own_group(record))
+            || ledger.and_then(Ledger::group_id) == Some(id);
+        let in_ledger = is_group || turn.is_some() || ledger.is_some_and(|l| l.entry(id).is_some());
         let is_native = record.is_some();
-        (in_ledger || is_native).then(|| Target { id: id.clone(), is_group, in_ledger, is_native })
+        (in_ledger || is_native).then(|| Target {
+            id: id.clone(),
+            turn,
+            is_group,
+            in_ledger,
+            is_native,
+        })
+    }
+
+    fn is_own_group(&self, record: &LockInfo) -> bool {
+        self.ledger.as_ref().is_some_and(|ledger| record.ledger() == Some(ledger.id.as_str()))
+    }
+
+    /// The writer's turn, current or lapsed, under which this native lock was taken.
+    ///
+    /// Terraform chooses its own id, so its lock is matched by owner and time. Nothing but a hint and
+    /// a place in the queue depends on that.
+    pub fn turn_of(&self, record: &LockInfo) -> Option<&Entry> {
+        let ledger = self.ledger.as_ref()?;
+        let was_alive = |turn: &Entry| {
+            let silence = |created: StoreTime| created.since(turn.renewed());
+            !turn.expired(self.now)
+                || record.created_time().is_some_and(|c| silence(c) < turn.lease())
+        };
+        let took_it = |turn: &&Entry| {
+            let by_terraform = turn.started && turn.who == record.who && !record.is_shared();
+            turn.id == record.id || by_terraform && was_alive(turn)
+        };
+        ledger.writer.iter().chain(&ledger.lapsed).find(took_it)
+    }
+
+    /// Whether the holder of this native lock has probably died.
+    pub fn is_stale(&self, record: &LockInfo) -> bool {
+        if self.is_own_group(record) {
+            let group = self.ledger.iter().flat_map(|ledger| &ledger.group);
+            let mut readers = group.filter(|group| group.id == record.id).flat_map(|g| &g.readers);
+            return readers.all(|reader| reader.expired(self.now));
+        }
+        if let Some(turn) = self.turn_of(record) {
+            return turn.expired(self.now);
+        }
+        // A lock with a reason was meant to last.
+        let is_old =
+            record.created_time().is_some_and(|time| self.now.since(time) > IMPLAUSIBLE_AGE);
+        is_old && (record.info.is_empty() || record.is_shared())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Version;
+
+    const WRITTEN: u64 = 1_798_189_650;
+
+    fn survey(seconds_later: u64, record: &LockInfo) -> Survey {
+        Survey {
+            native: vec![Some(Holder::new(Some(record.clone()), Version::new("1")))],
+            ledger: Ledger::decode(include_bytes!("../fixtures/ledger-format-1.json")).ok(),
+            now: StoreTime::from_unix(Duration::from_secs(WRITTEN + seconds_later)),
+        }
+    }
+
+    fn terraform(who: &str, seconds_before: u64) -> LockInfo {
+        let created = StoreTime::from_unix(Duration::from_secs(WRITTEN - seconds_before));
+        let created = LockInfo::created_at(created);
+        LockInfo { id: "terraform".into(), who: who.into(), created, ..LockInfo::default() }
+    }
+
+    fn is_stale(seconds_later: u64, record: &LockInfo) -> bool {
+        survey(seconds_later, record).is_stale(record)
+    }
+
+    #[test]
+    fn a_lock_is_stale_if_the_turn_that_it_was_taken_in_has_lapsed() {
+        let of_the_lapsed = terraform("ci@runner-4", 149);
+        assert!(is_stale(0, &of_the_lapsed));
+        assert!(survey(0, &of_the_lapsed).resolve(&"terraform".into()).unwrap().turn.is_some());
+        assert!(!is_stale(0, &terraform("ci@runner-4", 10)), "taken after that turn");
+        assert!(!is_stale(0, &terraform("ci@runner-5", 149)), "taken by someone else");
+    }
+
+    #[test]
+    fn an_old_lock_is_stale_unless_it_has_a_reason() {
+        let old = terraform("ci@runner-5", 7 * 3600);
+        assert!(is_stale(0, &old));
+        assert!(!is_stale(0, &old.for_writer("a refactor")));
+    }
+
+    #[test]
+    fn a_group_is_stale_once_no_reader_renews() {
+        let ledger = survey(0, &LockInfo::default()).ledger.unwrap();
+        let ended = terraform("", 0).for_group(&ledger.id, &"nonce".into());
+        let open = LockInfo { id: ledger.group_id().unwrap().clone(), ..ended.clone() };
+        assert!(is_stale(0, &ended) && !is_stale(59, &open) && is_stale(60, &open));
+        assert!(!is_stale(60, &open.for_group(&"another ledger".into(), &"nonce".into())));
     }
 }

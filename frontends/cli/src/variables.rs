@@ -8,17 +8,6 @@ use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
 
-pub const HELP: &str = "\
-Examples:
-  tflatch terraform plan                       Runs beside other plans
-  tflatch tofu apply -lock-timeout=10m         Waits its turn, then runs alone
-
-Environment:
-  TFLATCH_LOCK_TIMEOUT  How long to wait when no timeout is given [default: 0s]
-  TFLATCH_LEASE         How long a run that dies blocks others, from 2s to 24h [default: 60s]
-  TFLATCH_STRICT        1: fail instead of falling back to stock locking
-  TFLATCH_LOG           What to log to stderr, such as debug";
-
 fn read<T>(name: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
     let Some(value) = std::env::var_os(name).filter(|value| !value.is_empty()) else {
         return Ok(None);

@@ -43,6 +43,10 @@ impl Raw for Files {
         fs::read_to_string(description).into_iter().collect()
     }
 
+    async fn put_nameless_lock(&self, _workspace: &str) {
+        panic!("a local lock cannot outlast its holder");
+    }
+
     async fn ledger(&self, workspace: &str) -> Option<Vec<u8>> {
         fs::read(self.ledger_path(workspace)).ok()
     }

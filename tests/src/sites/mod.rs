@@ -23,6 +23,14 @@ pub const ALL: &[(&str, Maker)] = &[
     ("minio-lockfile", || Box::pin(s3::site(s3::Service::minio(), s3::Locks::File))),
 ];
 
+/// The sites that a benchmark's command line names, or all of them.
+pub fn chosen() -> impl Iterator<Item = &'static (&'static str, Maker)> {
+    let names: Vec<String> =
+        std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    ALL.iter()
+        .filter(move |(name, _)| names.is_empty() || names.iter().any(|chosen| chosen == name))
+}
+
 /// An empty directory, and a place in a store that nothing else uses.
 pub struct Site {
     /// The backend's type.
@@ -40,6 +48,9 @@ pub struct Site {
 pub trait Raw: Send + Sync {
     /// The record in each native lock of the workspace that is held.
     async fn native_locks(&self, workspace: &str) -> Vec<String>;
+
+    /// Takes a native lock without leaving a record that names a holder.
+    async fn put_nameless_lock(&self, workspace: &str);
 
     async fn ledger(&self, workspace: &str) -> Option<Vec<u8>>;
 

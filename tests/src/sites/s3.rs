@@ -204,6 +204,13 @@ impl Raw for Store {
         file.into_iter().chain(item).collect()
     }
 
+    async fn put_nameless_lock(&self, workspace: &str) {
+        match self.has_table {
+            true => self.put_item(workspace, "", "Info", "not json").await,
+            false => self.put_object(workspace, ".tflock", b"not json").await,
+        }
+    }
+
     async fn ledger(&self, workspace: &str) -> Option<Vec<u8>> {
         match self.has_table {
             true => self.item(workspace, "-tflatch", "Ledger").await.map(String::into_bytes),

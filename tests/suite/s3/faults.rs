@@ -78,7 +78,7 @@ async fn wrong_credentials_are_reported_without_the_secret((): ()) {
     assert!(!format!("{error:?}").contains("hunter2"));
 }
 
-fn deny(method: &'static str, suffix: &'static str) -> impl Fn(&Request) -> Option<Response> {
+pub fn deny(method: &'static str, suffix: &'static str) -> impl Fn(&Request) -> Option<Response> {
     move |request| {
         let matches = request.method() == method && request.uri().path().ends_with(suffix);
         matches.then(|| s3_error(403, "AccessDenied", "Access Denied"))

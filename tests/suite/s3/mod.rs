@@ -1,6 +1,6 @@
 //! What is particular to S3 and DynamoDB.
 
-mod faults;
+pub mod faults;
 mod mechanisms;
 
 use libtest_mimic::Trial;

@@ -1,5 +1,6 @@
 //! A backend's type and settings, before an adapter has interpreted them.
 
+mod redact;
 mod settings;
 
 use std::collections::BTreeMap;
@@ -70,6 +71,11 @@ impl BackendConfig {
     /// The backend's type.
     pub fn kind(&self) -> &str {
         &self.kind
+    }
+
+    /// The settings, secrets included.
+    pub fn attributes(&self) -> &Map<String, Value> {
+        &self.attributes
     }
 
     /// The directory that relative paths start from.

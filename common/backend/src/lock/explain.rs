@@ -42,12 +42,12 @@ fn advice(blocker: &Blocker, parts: &Parts) -> String {
     let Blocker::Native { lock, holder, .. } = blocker else {
         return format!("{WAIT}. A run that has died is dropped when its lease ends.");
     };
-    match (
-        native(parts, *lock).map(|lock| lock.spec().style),
-        holder.alias.as_ref().or(holder.id()),
-    ) {
+    match (native(parts, *lock).map(|lock| lock.spec().style), holder.printed_id()) {
         (Some(Style::Process), _) => format!("{WAIT}, or end the process that holds it."),
-        (_, Some(id)) => format!("{WAIT}. If that run has died, run `tflatch force-unlock {id}`."),
+        (_, Some(id)) => {
+            let id = shell_words::quote(id.as_str());
+            format!("{WAIT}. If that run has died, run `tflatch force-unlock {id}`.")
+        }
         (_, None) => format!("{WAIT}. If nothing is running, run `tflatch force-unlock --all`."),
     }
 }

@@ -1,14 +1,14 @@
-//! Freeing a lock on behalf of its holder.
+//! Freeing locks on behalf of their holders.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tflatch_protocol::{Client, Goal, Style, Survey, Target};
+use tflatch_protocol::{Client, Goal, Holder, Style};
 
 use super::driver::Driver;
-use super::{LockOptions, hold, requests};
-use crate::adapter::{Locking, Parts};
-use crate::retry::{Backoff, repeatable};
+use super::{LockOptions, LockReport, hold, requests};
+use crate::adapter::{Locking, NativeLock, Parts};
+use crate::retry::{Backoff, remove_while};
 use crate::{Error, ErrorKind, LockId, Result};
 
 /// A group that someone else is closing stays that closer's for one default lease.
@@ -16,51 +16,114 @@ const CLOSER_WINDOW: Duration = Duration::from_secs(65);
 
 pub(crate) async fn force_unlock(parts: Parts, id: &LockId) -> Result<()> {
     let parts = Arc::new(parts);
-    let state = parts.state.address();
-    let cannot = |kind| Error::new(kind, format!("cannot free \"{id}\" on {state}"));
-    let Some(locking) = &parts.locking else {
-        return Err(cannot(ErrorKind::NotFound).because("the settings ask for no locking"));
+    let report = LockReport::read(parts.locking.as_ref()).await?;
+    let Some(locking) = parts.locking.as_ref().filter(|_| report.find(id).is_some()) else {
+        return Err(report.not_found(id, &parts.state.address()));
     };
-    let Some(mut target) = resolve(locking, id).await? else {
-        return Err(cannot(ErrorKind::NotFound)
-            .because("no holder or waiter has that id")
-            .with_hint("Run `tflatch locks` to see the ids."));
-    };
-    if target.is_native() && locking.locks.iter().any(|lock| lock.spec().style == Style::Process) {
-        return Err(cannot(ErrorKind::Unsupported)
-            .because("a running process holds it")
-            .with_hint("End that process: a local lock ends with it."));
+    for (lock, holder) in unreadable(locking, &report) {
+        if holder.alias.as_ref() == Some(id) {
+            return remove_unreadable(lock, holder).await;
+        }
     }
+    evict(&parts, locking, id, report).await
+}
 
-    let options = LockOptions::new();
-    let mut backoff = Backoff::new(CLOSER_WINDOW);
-    loop {
-        let request = options.request(Goal::Write, locking)?;
-        let (client, action) = Client::evict(request, hold::seed(), target.clone());
-        Driver::new(parts.clone(), client, &options, None).run(action).await?;
-        match resolve(locking, target.id()).await? {
-            None => return Ok(()),
-            Some(remaining) if backoff.pause().await => target = remaining,
-            Some(_) => {
-                return Err(cannot(ErrorKind::Locked)
-                    .because("another run has begun to release it")
-                    .with_hint("Try again when that run's lease has ended."));
+/// Frees what `seen` lists, and nobody who has come since.
+pub(crate) async fn force_unlock_all(parts: Parts, seen: &LockReport) -> Result<()> {
+    let parts = Arc::new(parts);
+    let Some(locking) = &parts.locking else { return Ok(()) };
+    if let Some(version) = &seen.damaged {
+        let cell = locking.ledger.as_ref();
+        remove_while(&cell.address(), || async {
+            let stored = cell.read().await?.stored;
+            if stored.is_none_or(|(_, current)| current != *version) {
+                return Ok(None);
             }
+            cell.delete(version).await.map(Some)
+        })
+        .await?;
+    }
+    // From the back, so that nobody is admitted only to be thrown out.
+    let everyone = seen.holders.iter().chain(&seen.queue).rev();
+    for id in everyone.filter_map(|who| who.id.as_ref()) {
+        evict(&parts, locking, id, LockReport::read(Some(locking)).await?).await?;
+    }
+    for (lock, holder) in unreadable(locking, seen) {
+        remove_unreadable(lock, holder).await?;
+    }
+    seen.ledger_error.clone().filter(|_| seen.damaged.is_none()).map_or(Ok(()), Err)
+}
+
+impl LockReport {
+    /// The error for an id that [`find`](Self::find) does not know, on the state at `address`.
+    pub fn not_found(&self, id: &LockId, address: &str) -> Error {
+        let error = cannot_free(ErrorKind::NotFound, id, address)
+            .because("no holder or waiter has that id");
+        match &self.ledger_error {
+            Some(cause) => error.with_hint(format!("It may be in the ledger: {cause}")),
+            None => error.with_hint("Run `tflatch locks` to see the ids."),
         }
     }
 }
 
-/// A ledger that cannot be read does not stand in the way of freeing a native lock.
-async fn resolve(locking: &Locking, id: &LockId) -> Result<Option<Target>> {
-    let mut native = Vec::new();
-    for lock in &locking.locks {
-        native.push(requests::holder(lock.as_ref(), None).await?);
+fn cannot_free(kind: ErrorKind, id: &LockId, address: &str) -> Error {
+    Error::new(kind, format!("cannot free \"{id}\" on {address}"))
+}
+
+fn held_by_a_process(id: &LockId, address: &str) -> Error {
+    cannot_free(ErrorKind::Unsupported, id, address)
+        .because("a running process holds it")
+        .with_hint("End that process: a local lock ends with it.")
+}
+
+/// Does nothing if `id` has gone.
+async fn evict(
+    parts: &Arc<Parts>,
+    locking: &Locking,
+    id: &LockId,
+    mut report: LockReport,
+) -> Result<()> {
+    let (address, options) = (parts.state.address(), LockOptions::new());
+    let mut backoff = Backoff::new(CLOSER_WINDOW);
+    let mut attempted = false;
+    while let Some(target) = report.survey.resolve(id) {
+        if target.is_native()
+            && locking.locks.iter().any(|lock| lock.spec().style == Style::Process)
+        {
+            return Err(held_by_a_process(id, &address));
+        }
+        if std::mem::replace(&mut attempted, true) && !backoff.pause().await {
+            return Err(cannot_free(ErrorKind::Locked, id, &address)
+                .because("another run has begun to release it")
+                .with_hint("Try again when that run's lease has ended."));
+        }
+        let (client, action) =
+            Client::evict(options.request(Goal::Write, locking)?, hold::seed(), target);
+        Driver::new(parts.clone(), client, &options, None).run(action).await?;
+        report = LockReport::read(Some(locking)).await?;
     }
-    let cell = locking.ledger.as_ref();
-    let ledger = match repeatable(&cell.address(), || requests::read_ledger(cell)).await {
-        Ok(snapshot) => snapshot.stored.map(|(ledger, _)| *ledger),
-        Err(error) if error.is_transient() => return Err(error),
-        Err(_) => None,
-    };
-    Ok(Survey { native, ledger }.resolve(id))
+    Ok(())
+}
+
+/// The native locks that are held without a record that names their holder.
+fn unreadable<'a>(
+    locking: &'a Locking,
+    report: &'a LockReport,
+) -> Vec<(&'a dyn NativeLock, &'a Holder)> {
+    let held = locking.locks.iter().zip(&report.survey.native);
+    let held = held.filter_map(|(lock, holder)| Some((lock.as_ref(), holder.as_ref()?)));
+    held.filter(|(_, holder)| holder.record.is_none()).collect()
+}
+
+async fn remove_unreadable(lock: &dyn NativeLock, seen: &Holder) -> Result<()> {
+    if lock.spec().style == Style::Process {
+        return Err(held_by_a_process(&"unknown".into(), &lock.address()));
+    }
+    remove_while(&lock.address(), || async {
+        if requests::holder(lock, None).await?.as_ref() != Some(seen) {
+            return Ok(None);
+        }
+        lock.release(seen).await.map(Some)
+    })
+    .await
 }

@@ -5,21 +5,21 @@ mod explain;
 mod force;
 mod hold;
 mod options;
+mod report;
 pub(crate) mod requests;
 mod wait;
 
 use std::fmt;
 
-use futures::TryStreamExt;
-use tflatch_protocol::{Departure, Goal, Loss};
+use tflatch_protocol::{Departure, Goal, Loss, Style};
 use tokio::io::AsyncRead;
-use tokio_util::io::ReaderStream;
 
-pub(crate) use self::force::force_unlock;
+pub(crate) use self::force::{force_unlock, force_unlock_all};
 use self::hold::Hold;
 pub use self::options::LockOptions;
+pub use self::report::LockReport;
 pub use self::wait::{Participant, Wait};
-use crate::adapter::{Parts, Payload};
+use crate::adapter::{NativeLock, Parts, Payload};
 use crate::{Error, ErrorKind, LockId, Result, StateReader, Version, state};
 
 /// A place among the readers. It keeps out all writers, stock's included.
@@ -97,9 +97,15 @@ impl ExclusiveLock {
         source: impl AsyncRead + Send,
         replaces: Option<&Version>,
     ) -> Result<Version> {
-        let chunks = ReaderStream::with_capacity(source, 256 << 10)
-            .map_err(|cause| Error::io("cannot read the state that is to be written", &cause));
-        let payload = hold::unless_cancelled(&self.0.interrupt, Payload::collect(chunks)).await??;
+        let payload = Payload::read(source, "the state that is to be written");
+        self.store(hold::unless_cancelled(&self.0.interrupt, payload).await??, replaces).await
+    }
+
+    pub(crate) async fn store(
+        &self,
+        payload: Payload,
+        replaces: Option<&Version>,
+    ) -> Result<Version> {
         if payload.size() == 0 {
             return Err(Error::new(ErrorKind::Invalid, "refusing to write a state of no bytes")
                 .with_hint("To remove a state, delete its workspace."));
@@ -137,10 +143,35 @@ impl ExclusiveLock {
         self.0.release(Departure::Checked).await
     }
 
+    /// Keeps the lock after this process has ended, until someone force-unlocks the id that this
+    /// returns. Where [locks cannot last](crate::State::can_lock_lastingly) it is released instead,
+    /// and this fails with [`ErrorKind::Unsupported`].
+    pub async fn leave_locked(self) -> Result<LockId> {
+        if !can_last(self.parts()) {
+            let message =
+                format!("a lock on {} cannot outlast its process", self.parts().state.address());
+            return self.release().await.and(Err(Error::new(ErrorKind::Unsupported, message)));
+        }
+        let id = self.id().clone();
+        // The lock stands even if the ledger cannot be told: its entry then merely expires.
+        if let Err(error) = self.0.release(Departure::Lasting).await {
+            tracing::warn!(%error, "left an entry in the ledger");
+        }
+        Ok(id)
+    }
+
     /// For after a deletion, which on some stores takes the lock with it.
     pub(crate) async fn release_unchecked(self) -> Result<()> {
         self.0.release(Departure::Unchecked).await
     }
+}
+
+pub(crate) fn can_last(parts: &Parts) -> bool {
+    let lasts = |lock: &dyn NativeLock| lock.spec().style != Style::Process;
+    parts
+        .locking
+        .as_ref()
+        .is_some_and(|locking| locking.locks.iter().all(|lock| lasts(lock.as_ref())))
 }
 
 /// The writer's turn, for a program such as Terraform that takes the native lock itself.

@@ -71,7 +71,7 @@ impl LockOptions {
         Self { operation: Some(operation.into()), ..self }
     }
 
-    /// What stock prints to those whom an exclusive lock blocks.
+    /// What those whom the lock blocks are shown. Stock shows it for an exclusive lock.
     #[must_use]
     pub fn reason(self, reason: impl Into<String>) -> Self {
         Self { reason: reason.into(), ..self }

@@ -11,21 +11,25 @@ use crate::{Error, ErrorKind, LockId, Result};
 
 pub(crate) async fn read_ledger(cell: &dyn LedgerCell) -> Result<Snapshot> {
     let read = cell.read().await?;
-    let decode = |(bytes, version): (bytes::Bytes, _)| match Ledger::decode(&bytes) {
-        Ok(ledger) => Ok((Box::new(ledger), version)),
-        Err(problem) => Err(unreadable(&cell.address(), &problem)),
+    let decode = |(bytes, version): (bytes::Bytes, _)| {
+        decode_ledger(&bytes, &cell.address()).map(|ledger| (Box::new(ledger), version))
     };
     Ok(Snapshot { stored: read.stored.map(decode).transpose()?, now: read.now })
 }
 
-fn unreadable(address: &str, problem: &FormatError) -> Error {
-    let (kind, hint) = match problem {
-        FormatError::Newer(_) => (ErrorKind::Unsupported, "Upgrade tflatch."),
-        FormatError::Damaged(_) => {
-            (ErrorKind::Corrupt, "Delete it: it holds no state, and the next run makes a new one.")
-        }
-    };
-    Error::new(kind, format!("cannot use the ledger {address}")).because(problem).with_hint(hint)
+pub(super) fn decode_ledger(bytes: &[u8], address: &str) -> Result<Ledger> {
+    Ledger::decode(bytes).map_err(|problem| {
+        let (kind, hint) = match problem {
+            FormatError::Newer(_) => (ErrorKind::Unsupported, "Upgrade tflatch."),
+            FormatError::Damaged(_) => (
+                ErrorKind::Corrupt,
+                "It holds no state: clear it with `tflatch force-unlock --all`.",
+            ),
+        };
+        Error::new(kind, format!("cannot use the ledger {address}"))
+            .because(problem)
+            .with_hint(hint)
+    })
 }
 
 pub(super) async fn send(lock: &dyn NativeLock, op: &NativeOp) -> Result<Event> {

@@ -26,6 +26,13 @@ pub struct Participant {
     pub reason: String,
     /// How long ago it asked for the lock.
     pub age: Option<Duration>,
+    /// How long ago it last showed that it is alive. Stock never does.
+    pub renewed: Option<Duration>,
+    /// Whether it has probably died.
+    pub stale: bool,
+    /// Whether this is a native lock, as opposed to an entry in the ledger. A native lock that is
+    /// shared stands for all its readers.
+    pub native: bool,
 }
 
 impl Participant {
@@ -35,23 +42,28 @@ impl Participant {
             mode: entry.mode,
             who: entry.who.clone(),
             operation: entry.operation.clone(),
-            reason: String::new(),
+            reason: entry.reason.clone(),
             age: Some(now.since(entry.since)),
+            renewed: Some(now.since(entry.renewed())),
+            stale: entry.expired(now),
+            native: false,
         }
     }
 
     pub(crate) fn from_holder(holder: &Holder, now: StoreTime) -> Self {
         let record = holder.record.clone().unwrap_or_default();
-        let created = record.created.parse::<jiff::Timestamp>().ok();
-        let created = created.and_then(|time| u64::try_from(time.as_millisecond()).ok());
+        let age = record.created_time().map(|created| now.since(created));
         let shared = record.is_shared();
         Self {
-            id: holder.alias.as_ref().or(holder.id()).cloned(),
+            id: holder.printed_id().cloned(),
             mode: if shared { Mode::Shared } else { Mode::Exclusive },
             who: record.who,
             operation: record.operation,
             reason: if shared { String::new() } else { record.info },
-            age: created.map(|millis| now.unix().saturating_sub(Duration::from_millis(millis))),
+            age,
+            renewed: None,
+            stale: false,
+            native: true,
         }
     }
 
@@ -75,7 +87,7 @@ impl fmt::Display for Participant {
         details.push(format!("id {}", show(id.as_str())));
         details.extend((!self.reason.is_empty()).then(|| format!("\"{}\"", show(&self.reason))));
         details.retain(|detail| !detail.is_empty());
-        let who = if self.who.is_empty() { "someone" } else { &self.who };
+        let who = if self.who.is_empty() { "an unknown holder" } else { &self.who };
         write!(f, "{} ({})", show(who), details.join(", "))
     }
 }

@@ -1,71 +1,105 @@
-//! The little that tflatch needs to know about the inside of a state.
+//! A state from outside, checked before it can be stored.
 
-use std::io::{self, BufReader};
+use std::fmt;
 
 use bytes::Bytes;
-use futures::{Stream, TryStreamExt};
-use serde::Deserialize;
-use serde::de::IgnoredAny;
-use tokio_util::io::{StreamReader, SyncIoBridge};
+use futures::{StreamExt, stream};
+use tokio::io::AsyncRead;
 
+use super::outline::Outline;
+use crate::adapter::Payload;
 use crate::{Error, ErrorKind, Result};
 
-/// A state as stock stores it on first use.
-pub(super) fn empty_state() -> String {
-    // Every tool that reads format 4 accepts a state from the release that introduced it.
-    let lineage = uuid::Uuid::new_v4();
-    format!(
-        "{{\"version\":4,\"terraform_version\":\"0.12.0\",\"serial\":1,\"lineage\":\"{lineage}\",\
-         \"outputs\":{{}},\"resources\":[],\"check_results\":null}}\n"
-    )
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+/// Both tools write the lineage before any value.
+const HEAD_BYTES: u64 = 4096;
+
+/// A whole state, in format 4 or in OpenTofu's encrypted envelope. Cloning is cheap.
+#[derive(Clone)]
+pub struct StateFile {
+    pub(crate) payload: Payload,
+    pub(super) outline: Outline,
 }
 
-/// The outline of a state. Attribute values are skipped as they stream past.
-#[derive(Debug, Deserialize)]
-pub(super) struct Summary {
-    version: Option<u64>,
-    resources: Option<Vec<Resource>>,
-}
-
-#[derive(Debug, Deserialize)]
-struct Resource {
-    mode: Mode,
-    instances: Option<Vec<IgnoredAny>>,
-}
-
-#[derive(Debug, Deserialize, PartialEq)]
-#[serde(rename_all = "lowercase")]
-enum Mode {
-    Managed,
-    #[serde(other)]
-    Other,
-}
-
-impl Summary {
-    /// The inner error says why the bytes are not a state, without quoting them.
-    pub(super) async fn read(
-        body: impl Stream<Item = Result<Bytes>> + Send + Unpin + 'static,
-    ) -> Result<Result<Self, String>> {
-        let source = SyncIoBridge::new(StreamReader::new(body.map_err(io::Error::other)));
-        let parse = move || serde_json::from_reader(BufReader::with_capacity(1 << 16, source));
-        let failed = |cause: io::Error| match cause.downcast::<Error>() {
-            Ok(error) => error,
-            Err(cause) => Error::new(ErrorKind::Other, "cannot read the state").because(cause),
+impl StateFile {
+    /// Takes in `source`, and fails with [`ErrorKind::Invalid`] unless it is a whole state. `name`
+    /// is for messages. A byte-order mark, which stock cannot read, is dropped.
+    pub async fn read(source: impl AsyncRead + Send, name: &str) -> Result<Self> {
+        let refuse = |cause: &str| {
+            Error::new(ErrorKind::Invalid, format!("{name} is not a state")).because(cause)
         };
-        match tokio::task::spawn_blocking(parse).await.map_err(|e| failed(e.into()))? {
-            Ok(summary) => Ok(Ok(summary)),
-            Err(error) if error.is_io() => Err(failed(error.into())),
-            Err(error) => {
-                let what = if error.is_eof() { "ends early" } else { "is malformed" };
-                Ok(Err(format!("it {what} at line {}, column {}", error.line(), error.column())))
+        let mut payload = Payload::read(source, name).await?;
+        match payload.slice(0, 3).await?.as_ref() {
+            BYTE_ORDER_MARK => payload = splice(&payload, 3, Bytes::new()).await?,
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, ..] | [_, 0, ..] => {
+                return Err(refuse("it is UTF-16, as Windows PowerShell's > writes")
+                    .with_hint("Save it as UTF-8."));
             }
+            _ => {}
         }
+        let outline = Outline::read(payload.body()).await?.map_err(|problem| {
+            refuse(&problem).with_hint("Use a whole file, such as one from `state pull`.")
+        })?;
+        Ok(Self { payload, outline })
     }
 
-    /// `None` unless the state is plain and in format 4.
-    pub(super) fn managed_instances(&self) -> Option<usize> {
-        let managed = self.resources.iter().flatten().filter(|r| r.mode == Mode::Managed);
-        let count = managed.map(|resource| resource.instances.as_ref().map_or(0, Vec::len)).sum();
-        (self.version == Some(4)).then_some(count)
+    /// A state as stock stores it on first use.
+    pub(crate) async fn empty() -> Result<Self> {
+        // Every tool that reads format 4 accepts a state from the release that introduced it.
+        let text = format!(
+            "{{\"version\":4,\"terraform_version\":\"0.12.0\",\"serial\":1,\"lineage\":\"{}\",\
+             \"outputs\":{{}},\"resources\":[],\"check_results\":null}}\n",
+            uuid::Uuid::new_v4()
+        );
+        Self::read(text.as_bytes(), "the empty state").await
+    }
+
+    /// A copy that starts a history of its own. An encrypted state keeps its lineage, which is sealed
+    /// inside it too, and so does one that has it in an unusual place.
+    pub(super) async fn with_new_lineage(&self) -> Result<Self> {
+        let head = self.payload.slice(0, HEAD_BYTES).await?;
+        let head = head.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        let old = format!("\"{}\"", self.outline.lineage);
+        let Some((before, _)) = head.split_once(&old).filter(|_| self.outline.contents.is_some())
+        else {
+            return Ok(self.clone());
+        };
+        let lineage = uuid::Uuid::new_v4().to_string();
+        let new_head = format!("{before}\"{lineage}\"").into();
+        let payload = splice(&self.payload, before.len() + old.len(), new_head).await?;
+        // The text that was replaced was the lineage only if the lineage has changed.
+        Ok(match Outline::read(payload.body()).await? {
+            Ok(outline) if outline.lineage == lineage => Self { payload, outline },
+            _ => self.clone(),
+        })
+    }
+
+    /// Rises with each change of the state.
+    pub fn serial(&self) -> u64 {
+        self.outline.serial
+    }
+
+    /// The same for all versions of one state.
+    pub fn lineage(&self) -> &str {
+        &self.outline.lineage
+    }
+
+    /// The length in bytes.
+    pub fn size(&self) -> u64 {
+        self.payload.size()
+    }
+}
+
+/// Replaces the first `length` bytes, which lie in the body's first piece, with `head`.
+async fn splice(payload: &Payload, length: usize, head: Bytes) -> Result<Payload> {
+    let rest = payload.body().enumerate().map(move |(index, piece)| {
+        piece.map(|piece| if index == 0 { piece.slice(length..) } else { piece })
+    });
+    Payload::collect(stream::iter([Ok(head)]).chain(rest)).await
+}
+
+impl fmt::Debug for StateFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("StateFile").field(&self.outline).finish()
     }
 }

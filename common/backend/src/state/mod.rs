@@ -1,19 +1,31 @@
 //! One workspace's state.
 
-mod delete;
+mod digest;
 mod file;
+mod lifecycle;
+mod outline;
+mod push;
 mod read;
+mod transfer;
 mod write;
 
 use std::fmt;
 use std::sync::Arc;
 
+pub use self::digest::Digests;
+pub use self::file::StateFile;
+pub(crate) use self::lifecycle::{delete_if_idle, delete_objects};
+pub use self::push::Overwrite;
 pub use self::read::StateReader;
 pub(crate) use self::read::read;
+pub(crate) use self::transfer::TransferObserver;
 pub(crate) use self::write::{create_placeholder, write};
 use crate::adapter::{Adapter, Parts};
 use crate::retry::repeatable;
-use crate::{ExclusiveLock, LockId, LockOptions, Result, SharedLock, Turn, Workspace, lock};
+use crate::{
+    Check, ExclusiveLock, LockId, LockOptions, LockReport, Result, SharedLock, Turn, Workspace,
+    doctor, lock,
+};
 
 /// A handle on one workspace's state, whether or not it exists. Cloning is cheap.
 ///
@@ -23,15 +35,29 @@ use crate::{ExclusiveLock, LockId, LockOptions, Result, SharedLock, Turn, Worksp
 pub struct State {
     adapter: Arc<dyn Adapter>,
     workspace: Workspace,
+    observer: Option<TransferObserver>,
 }
 
 impl State {
     pub(crate) fn new(adapter: Arc<dyn Adapter>, workspace: Workspace) -> Self {
-        Self { adapter, workspace }
+        Self { adapter, workspace, observer: None }
     }
 
-    fn parts(&self) -> Parts {
-        self.adapter.clone().parts(&self.workspace)
+    pub(crate) fn parts(&self) -> Parts {
+        let parts = self.adapter.clone().parts(&self.workspace);
+        match self.observer.clone() {
+            Some(observer) => {
+                Parts { state: Box::new(transfer::Observed(parts.state, observer)), ..parts }
+            }
+            None => parts,
+        }
+    }
+
+    /// A handle that calls `observer` with the bytes so far and the total, as the state is read or
+    /// written through it. The observer must not block.
+    #[must_use]
+    pub fn on_transfer(self, observer: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
+        Self { observer: Some(Arc::new(observer)), ..self }
     }
 
     /// Where the state is stored, for messages.
@@ -43,6 +69,19 @@ impl State {
     /// exclude nobody.
     pub fn is_lockable(&self) -> bool {
         self.parts().locking.is_some()
+    }
+
+    /// Whether [`ExclusiveLock::leave_locked`] works. A local lock ends with its process.
+    pub fn can_lock_lastingly(&self) -> bool {
+        lock::can_last(&self.parts())
+    }
+
+    /// Whether the workspace would be listed. Needs no permission to list.
+    pub async fn exists(&self) -> Result<bool> {
+        let object = self.parts().state;
+        Ok(self.workspace.is_default()
+            || !self.is_new().await?
+            || repeatable(&object.address(), || object.stat()).await?.is_some())
     }
 
     /// Whether stock, on opening this workspace, would lock it and store an empty state.
@@ -72,6 +111,24 @@ impl State {
         Turn::acquire(self.parts(), options).await
     }
 
+    /// Runs `work` under the exclusive lock, and releases that whatever comes of it.
+    async fn exclusively<T>(
+        &self,
+        operation: &str,
+        options: &LockOptions,
+        work: impl AsyncFnOnce(&ExclusiveLock) -> Result<T>,
+    ) -> Result<T> {
+        let lock = self.lock_exclusive(&options.clone().operation(operation)).await?;
+        let result = work(&lock).await;
+        let released = lock.release().await;
+        result.and_then(|value| released.map(|()| value))
+    }
+
+    /// Who holds the lock and who waits for it, stock's locks included. It only reads.
+    pub async fn locks(&self) -> Result<LockReport> {
+        LockReport::read(self.parts().locking.as_ref()).await
+    }
+
     /// Frees one reader, one waiter, a whole group of readers, or an exclusive lock, be it
     /// tflatch's or stock's. It never reads the state.
     ///
@@ -79,6 +136,20 @@ impl State {
     /// [`ErrorKind::NotFound`](crate::ErrorKind::NotFound).
     pub async fn force_unlock(&self, id: &LockId) -> Result<()> {
         lock::force_unlock(self.parts(), id).await
+    }
+
+    /// Frees all that `seen` lists, and nobody who has come since. That includes what has no id: a
+    /// lock without a readable record, and a damaged ledger.
+    pub async fn force_unlock_all(&self, seen: &LockReport) -> Result<()> {
+        lock::force_unlock_all(self.parts(), seen).await
+    }
+
+    /// Checks the credentials, each permission and each condition that locking relies on.
+    ///
+    /// It briefly takes this state's shared lock and uses a scratch workspace, and leaves nothing
+    /// behind.
+    pub async fn diagnose(&self, options: &LockOptions) -> Vec<Check> {
+        doctor::diagnose(self.adapter.clone(), self, options).await
     }
 }
 

@@ -125,7 +125,7 @@ async fn read_checked(
 }
 
 /// As for stock, a malformed digest is no digest.
-async fn read_digest(cell: &dyn DigestCell) -> Result<Option<String>> {
+pub(super) async fn read_digest(cell: &dyn DigestCell) -> Result<Option<String>> {
     let text = repeatable(&cell.address(), || cell.read()).await?;
     Ok(text.filter(|text| text.len() == 32 && text.bytes().all(|b| b.is_ascii_hexdigit())))
 }

@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use futures::stream;
-
-use super::file;
+use super::StateFile;
 use super::read::read_unchecked;
 use crate::adapter::{DigestCell, Parts, Payload, Stat, StateObject, Written};
 use crate::retry::{Backoff, REQUEST_TIMEOUT, repeatable, within};
@@ -105,6 +103,6 @@ pub(crate) async fn create_placeholder(object: &dyn StateObject) -> Result<Writt
     if current.as_ref().is_some_and(|stat| stat.size > 0) {
         return Ok(Written::Rejected);
     }
-    let payload = Payload::collect(stream::iter([Ok(file::empty_state().into())])).await?;
+    let payload = StateFile::empty().await?.payload;
     object.write(&payload, current.map(|stat| stat.version).as_ref(), None).await
 }

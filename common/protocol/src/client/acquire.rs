@@ -1,5 +1,7 @@
 //! Waiting for a turn in the ledger, then securing the native locks.
 
+use std::time::Duration;
+
 use super::{Blocker, Client, Failure, Goal, Status, Task};
 use crate::{Action, Entry, Exchange, Holder, Ledger, LockInfo, NativeState, Style, Version};
 
@@ -42,9 +44,11 @@ impl Client {
             mode: request.goal.mode(),
             who: clip(&request.who),
             operation: clip(&request.operation),
+            reason: clip(&request.reason),
             since: self.store_now,
             lease: self.fresh_lease(ledger),
             locks: shared_locks.map(|lock| lock.mechanism.to_owned()).collect(),
+            started: false,
         }
     }
 
@@ -95,6 +99,11 @@ impl Client {
             return self.begin(Task::Secure(lock));
         }
         self.status = Status::Holding;
+        if self.request.goal == Goal::Turn {
+            // The grant does not wait for the write that records it.
+            self.pacing.made_progress();
+            return self.sleep(Duration::ZERO, Task::Renew);
+        }
         self.hold()
     }
 

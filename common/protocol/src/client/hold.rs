@@ -24,6 +24,9 @@ impl Client {
             return Err(Failure::Lost(self.eviction()));
         }
         ledger.renew(&self.id, self.fresh_lease(ledger));
+        if self.request.goal == Goal::Turn {
+            ledger.start(&self.id);
+        }
         Ok(())
     }
 

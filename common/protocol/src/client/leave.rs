@@ -10,6 +10,7 @@ impl Client {
         client.entered = target.in_ledger;
         client.owns_native = target.is_native && !target.is_group;
         client.group = target.is_group.then(|| target.id.clone());
+        client.turn = target.turn;
         client.id = target.id;
         let action = client.depart();
         (client, action)
@@ -19,7 +20,8 @@ impl Client {
         if self.status != Status::Holding {
             return self.give_up(Failure::Interrupted);
         }
-        if how == Departure::Unchecked {
+        self.owns_native &= how != Departure::Lasting;
+        if how != Departure::Checked {
             return self.depart();
         }
         self.start_leaving();
@@ -114,8 +116,8 @@ impl Client {
             // This is also the reason for a broken native lock, if there was one.
             self.failure = Some(Failure::Lost(self.eviction()));
         }
-        let id = self.id.clone();
-        self.advance(ledger, |ledger| ledger.remove(&id));
+        let ids = [Some(self.id.clone()), self.turn.clone()];
+        self.advance(ledger, |ledger| ids.iter().flatten().for_each(|id| ledger.remove(id)));
         Ok(())
     }
 }

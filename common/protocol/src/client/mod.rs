@@ -69,6 +69,8 @@ pub struct Client {
     id: LockId,
     /// The id under which this client closes groups. Never borrowed.
     closer: LockId,
+    /// For a force-unlock of Terraform's lock: the turn under which it was taken.
+    turn: Option<LockId>,
 
     task: Task,
     awaiting: Awaiting,
@@ -124,6 +126,7 @@ impl Client {
             request: Arc::new(request),
             entropy,
             closer: id.clone(),
+            turn: None,
             id,
             task: Task::Queue,
             awaiting: Awaiting::Nothing,

@@ -38,7 +38,7 @@ pub struct Request {
     pub who: String,
     /// For the records: what the client is doing.
     pub operation: String,
-    /// For a writer's native record: what stock shows to those it blocks.
+    /// For the ledger and a writer's native record: what those whom it blocks are shown.
     pub reason: String,
     /// For the native record: the state's address.
     pub path: String,

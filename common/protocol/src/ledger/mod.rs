@@ -34,12 +34,18 @@ pub struct Entry {
     pub who: String,
     /// What it is doing, in stock's terms.
     pub operation: String,
+    /// Why, if it said: a person's reason, or the URL of a CI job.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
     /// When it arrived.
     pub since: StoreTime,
     pub(crate) lease: Lease,
     /// The native locks that a waiting reader will take. Once admitted, its group records them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) locks: Vec<String>,
+    /// Set on a writer's turn once its program has been told to take the native lock.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) started: bool,
 }
 
 impl Entry {
@@ -103,12 +109,16 @@ pub struct Ledger {
     pub queue: Vec<Entry>,
     /// Groups whose native locks are being removed.
     pub closing: Vec<Closing>,
+    /// The last writer whose turn expired. It blocks nobody, but marks its native lock as stale.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) lapsed: Option<Entry>,
 }
 
 impl Ledger {
-    pub(crate) fn new(id: LockId) -> Self {
-        let nonce = LockId::default();
-        Self { id, nonce, group: None, writer: None, queue: Vec::new(), closing: Vec::new() }
+    /// A ledger with nobody in it.
+    pub fn new(id: LockId) -> Self {
+        let (nonce, group, writer, queue, closing, lapsed) = Default::default();
+        Self { id, nonce, group, writer, queue, closing, lapsed }
     }
 
     /// Differs between any two writes, for stores that have no version of their own.
@@ -152,14 +162,29 @@ impl Ledger {
         }
     }
 
+    /// Notes that the writer `id` found the native locks free, so an earlier writer's are gone.
+    pub(crate) fn start(&mut self, id: &LockId) {
+        if let Some(writer) = self.writer.as_mut().filter(|writer| writer.id == *id) {
+            writer.started = true;
+            self.lapsed = None;
+        }
+    }
+
     /// Removes the entry with this id, or every reader of the group with this id.
     pub(crate) fn remove(&mut self, id: &LockId) {
         self.group.take_if(|group| group.id == *id);
+        self.lapsed.take_if(|lapsed| lapsed.id == *id);
         self.retain(|entry| entry.id != *id);
     }
 
     /// Removes whoever has not renewed in time.
     pub(crate) fn expire(&mut self, now: StoreTime) {
+        // One that had not started says nothing about the lock that it was waiting for.
+        if let Some(writer) = self.writer.take_if(|writer| writer.expired(now))
+            && (writer.started || self.lapsed.as_ref().is_none_or(|lapsed| !lapsed.started))
+        {
+            self.lapsed = Some(writer);
+        }
         self.retain(|entry| !entry.expired(now));
         self.closing.retain(|closing| !closing.lease.expired(now));
     }

@@ -17,9 +17,11 @@ fn entry(name: &str) -> Entry {
         mode: if name.starts_with('r') { Mode::Shared } else { Mode::Exclusive },
         who: "ci@example".into(),
         operation: "test".into(),
+        reason: String::new(),
         since: at(0),
         lease: lease(0),
         locks: vec!["file".into()],
+        started: false,
     }
 }
 

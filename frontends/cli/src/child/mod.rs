@@ -3,7 +3,8 @@
 mod signals;
 mod witness;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
@@ -22,16 +23,27 @@ pub use self::witness::{ARGUMENT as WITNESS_ARGUMENT, main as witness_main};
 pub struct Program(PathBuf);
 
 impl Program {
-    /// Searches `PATH`, passing over tflatch itself.
-    pub fn find(name: &str) -> Result<Self> {
+    /// Finds Terraform or OpenTofu on `PATH`, passing over tflatch itself.
+    pub fn tool(name: &str) -> Result<Self> {
         let own = std::env::current_exe().and_then(std::fs::canonicalize).ok();
-        let is_other_program =
-            |path: &PathBuf| is_executable(path) && path.canonicalize().ok() != own;
+        Self::search(name.as_ref(), |path| path.canonicalize().ok() != own)
+    }
+
+    /// Finds a command as a shell would.
+    pub fn named(name: &OsStr) -> Result<Self> {
+        if name.as_bytes().contains(&b'/') {
+            Ok(Self(name.into()))
+        } else {
+            Self::search(name, |_| true)
+        }
+    }
+
+    fn search(name: &OsStr, accept: impl Fn(&Path) -> bool) -> Result<Self> {
         let folders = std::env::var_os("PATH").unwrap_or_default();
         let mut candidates =
             std::env::split_paths(&folders).map(|folder| Path::new(".").join(folder).join(name));
-        candidates.find(is_other_program).map(Self).ok_or_else(|| {
-            Error::new(ErrorKind::NotFound, format!("cannot find {name} on PATH"))
+        candidates.find(|path| is_executable(path) && accept(path)).map(Self).ok_or_else(|| {
+            Error::new(ErrorKind::NotFound, format!("cannot find {} on PATH", name.display()))
                 .with_hint("Install it, or add its folder to PATH.")
         })
     }

@@ -63,7 +63,7 @@ impl Witness {
 }
 
 /// Writes the number of each signal to stdout, until stdin is closed.
-pub fn main() -> Result<ExitCode> {
+pub fn main() -> ExitCode {
     std::thread::spawn(|| {
         let mut stdout = std::io::stdout();
         while let Ok(signal) = watched().wait()
@@ -71,5 +71,5 @@ pub fn main() -> Result<ExitCode> {
         {}
     });
     let _ = std::io::stdin().read(&mut [0]);
-    Ok(ExitCode::SUCCESS)
+    ExitCode::SUCCESS
 }

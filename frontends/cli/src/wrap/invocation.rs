@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use tflatch_backend::text::{parse_bool, parse_duration};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub enum Access {
     Read,
     Write,
+    Unlock { id: String, force: bool },
 }
 
 /// The commands that lock, and what others see them doing. Only `plan` never writes.
@@ -20,6 +21,7 @@ const LOCKING_COMMANDS: &[(&str, &str)] = &[
     ("apply", "OperationTypeApply"),
     ("destroy", "OperationTypeApply"),
     ("refresh", "OperationTypeRefresh"),
+    ("force-unlock", "force-unlock"),
     ("import", "import"),
     ("taint", "taint"),
     ("untaint", "untaint"),
@@ -40,7 +42,7 @@ const FLAGS_WITH_VALUES: &str = "backup backup-out config deprecation exclude ex
     generate-config-out invoke json-into lock-timeout out parallelism provider replace state \
     state-out target target-file var var-file";
 
-/// A command that takes the state's lock.
+/// A command that takes or frees the state's lock.
 #[derive(Debug)]
 pub struct Invocation {
     pub access: Access,
@@ -99,12 +101,22 @@ impl Invocation {
             Some(flag) => Some(parse_duration(flag.value.as_deref()?)?),
             None => None,
         };
+        let access = match (command, operands) {
+            ("plan", _) => Access::Read,
+            ("force-unlock", [id]) => {
+                let force = value("force")
+                    .map_or(Some(last("force").is_some()), |text| parse_bool(&text))?;
+                Access::Unlock { id: id.to_str()?.to_owned(), force }
+            }
+            ("force-unlock", _) => return None,
+            _ => Access::Write,
+        };
         let workspace = match operation.starts_with("workspace-") {
             true => Some(operands.first()?.to_str()?.to_owned()),
             false => None,
         };
         Some(Self {
-            access: if command == "plan" { Access::Read } else { Access::Write },
+            access,
             operation,
             directory,
             timeout,
@@ -125,6 +137,7 @@ impl Invocation {
 
     /// The arguments with this timeout, or unchanged.
     pub fn with_timeout(&self, timeout: Option<Duration>) -> Vec<OsString> {
+        let timeout = timeout.filter(|_| !matches!(self.access, Access::Unlock { .. }));
         self.with_flag("lock-timeout", timeout.map(|timeout| format!("{}ms", timeout.as_millis())))
     }
 

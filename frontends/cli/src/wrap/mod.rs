@@ -8,15 +8,18 @@ use std::ffi::OsString;
 use std::process::{ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
 
-use tflatch::{BackendConfig, Error, ErrorKind, LockOptions, Result, SharedLock, State, Turn};
+use tflatch::{
+    BackendConfig, Error, ErrorKind, LockId, LockOptions, Result, SharedLock, State, Turn,
+};
 use tflatch_config::Workdir;
 
 use self::invocation::{Access, Invocation};
 use crate::child::{self, Program, Signals};
-use crate::{report, variables};
+use crate::ui::{Output, stderr};
+use crate::{commands, variables};
 
 pub fn run(tool: &str, arguments: &[OsString]) -> Result<ExitCode> {
-    let program = Program::find(tool)?;
+    let program = Program::tool(tool)?;
     let Some(invocation) = Invocation::parse(arguments, |name| std::env::var_os(name)) else {
         return Err(program.exec(arguments));
     };
@@ -30,6 +33,7 @@ pub fn run(tool: &str, arguments: &[OsString]) -> Result<ExitCode> {
     };
     match crate::block_on(wrapper.run())? {
         Outcome::Ran(status) => Ok(child::exit_like(status)),
+        Outcome::Unlocked => Ok(ExitCode::SUCCESS),
         Outcome::NotOurs => Err(wrapper.program.exec(arguments)),
         Outcome::FellBack => Err(wrapper.program.exec(&wrapper.with_stock_locking())),
     }
@@ -37,6 +41,7 @@ pub fn run(tool: &str, arguments: &[OsString]) -> Result<ExitCode> {
 
 enum Outcome {
     Ran(ExitStatus),
+    Unlocked,
     /// There is no lock here that tflatch could share.
     NotOurs,
     /// The lock could not be shared, so the tool is to take it alone.
@@ -64,13 +69,16 @@ impl Wrapper {
             Ok(None) => return Ok(Outcome::NotOurs),
             Err(error) => return self.fall_back(error),
         };
+        if let Access::Unlock { id, force } = &self.invocation.access {
+            return self.force_unlock(&state, &id.as_str().into(), *force).await;
+        }
         let mut signals = Signals::listen()?;
         let interrupt = signals.interrupt();
         let options = self
             .options
             .clone()
             .interrupt(interrupt.clone())
-            .on_wait(report::waiting(state.address()));
+            .on_wait(stderr::waiting(state.address()));
         let permit = signals.during(self.acquire(&state, options)).await;
         match permit {
             Ok(Permit::Shared(lock)) => self.run_shared(lock, &mut signals).await.map(Outcome::Ran),
@@ -80,15 +88,26 @@ impl Wrapper {
         }
     }
 
+    /// The tool knows nothing of the ledger. An id that tflatch does not know is the tool's to judge.
+    async fn force_unlock(&self, state: &State, id: &LockId, force: bool) -> Result<Outcome> {
+        let report = match state.locks().await {
+            Ok(report) if report.find(id).is_some() => report,
+            Ok(_) => return Ok(Outcome::NotOurs),
+            Err(error) => return self.fall_back(error),
+        };
+        commands::unlock::free(state, &report, Some(id), force, Output::Text).await?;
+        Ok(Outcome::Unlocked)
+    }
+
     async fn open_state(&self) -> Result<Option<State>> {
         let workdir = Workdir::new(&self.invocation.directory, |name| std::env::var_os(name));
-        let config = workdir.cached_backend()?.unwrap_or_else(|| workdir.default_backend());
+        let Some(config) = workdir.initialized_backend()? else { return Ok(None) };
         if !tflatch::BACKEND_TYPES.contains(&config.kind()) || !self.invocation.directory.is_dir() {
             return Ok(None);
         }
         let (config, workspace) = self.locked_by_the_tool(config, &workdir)?;
         let backend = tflatch::open(&config).await?;
-        backend.warnings().iter().for_each(report::warning);
+        backend.warnings().iter().for_each(stderr::warning);
         Ok(Some(backend.state(&workspace)?).filter(State::is_lockable))
     }
 
@@ -132,7 +151,7 @@ impl Wrapper {
         let status = self.program.run(&self.with_stock_locking(), signals, never).await;
         // The tool's own lock protected its work, so this must not turn a success into a failure.
         if let Err(error) = signals.during(turn.release()).await {
-            report::warning(format_args!("others may wait until this run's lease ends: {error}"));
+            stderr::warning(format_args!("others may wait until this run's lease ends: {error}"));
         }
         status
     }
@@ -150,7 +169,7 @@ impl Wrapper {
         if self.strict || matches!(error.kind(), ErrorKind::Locked | ErrorKind::Interrupted) {
             return Err(error);
         }
-        report::warning(format_args!("falling back to stock locking: {error}"));
+        stderr::warning(format_args!("falling back to stock locking: {error}"));
         Ok(Outcome::FellBack)
     }
 }

@@ -1,4 +1,4 @@
-//! What tflatch itself says. All of it goes to stderr.
+//! Notes, warnings and errors.
 
 use std::fmt::Display;
 use std::io::Write;
@@ -7,22 +7,31 @@ use std::time::Duration;
 
 use tflatch::{Error, LockId, Wait};
 
+use super::{BAD, DOUBTFUL};
+
 /// How often an unchanged wait is reported again.
 const REMINDER: Duration = Duration::from_secs(10);
 
 /// One write, so that the lines of runs that share a terminal do not mix. A closed stderr must not
 /// stop a lock from being released.
 pub fn note(text: impl Display) {
-    let _ = std::io::stderr().write_all(format!("tflatch: {text}\n").as_bytes());
+    let mut line = format!("tflatch: {text}\n");
+    if anstream::AutoStream::choice(&std::io::stderr()) == anstream::ColorChoice::Never {
+        line = anstream::adapter::strip_str(&line).to_string();
+    }
+    let _ = std::io::stderr().write_all(line.as_bytes());
 }
 
 pub fn warning(text: impl Display) {
-    note(format_args!("warning: {}", tflatch_backend::text::escape(&text.to_string())));
+    note(format_args!(
+        "{DOUBTFUL}warning:{DOUBTFUL:#} {}",
+        tflatch_backend::text::escape(&text.to_string())
+    ));
 }
 
 pub fn error(error: &Error) {
     let hint = error.hint().map(|hint| format!("\n  {hint}")).unwrap_or_default();
-    note(format_args!("error: {}{hint}", error.message()));
+    note(format_args!("{BAD}error:{BAD:#} {}{hint}", error.message()));
 }
 
 /// Reports a wait when the holders or the place change, and now and then in between.

@@ -1,0 +1,106 @@
+//! Settings in a form that is safe to print.
+
+use serde_json::Value;
+
+use super::BackendConfig;
+
+const HIDDEN: &str = "(hidden)";
+
+/// Only what is known to be no secret is shown, so a setting from a newer Terraform is hidden.
+const PUBLIC_SETTINGS: &str = "acl allowed_account_ids bucket client_id container_name \
+    custom_ca_bundle duration dynamodb_table encryption_scope environment forbidden_account_ids \
+    impersonate_service_account impersonate_service_account_delegates key kms_encryption_key \
+    kms_key_id max_retries metadata_host no_proxy path policy_arns prefix profile region \
+    resource_group_name retry_mode role_arn session_name shared_config_files \
+    shared_credentials_file shared_credentials_files storage_account_name sts_region \
+    subscription_id tenant_id timeout_seconds universe_domain workspace_dir workspace_key_prefix";
+
+impl BackendConfig {
+    /// The name and value of each setting that has one, in name order, with secrets hidden.
+    pub fn describe(&self) -> Vec<(String, String)> {
+        let mut described = Vec::new();
+        for (name, value) in &self.attributes {
+            match value {
+                Value::Object(members) => {
+                    described.extend(members.iter().filter_map(|(member, value)| {
+                        let path = format!("{name}.{member}");
+                        let public = is_public(member)
+                            && name.starts_with("assume_role")
+                            && !name.ends_with("tags");
+                        Some((path.clone(), show(&path, public, value)?))
+                    }))
+                }
+                _ => described
+                    .extend(show(name, is_public(name), value).map(|shown| (name.clone(), shown))),
+            }
+        }
+        described.sort();
+        described
+    }
+}
+
+fn is_public(name: &str) -> bool {
+    PUBLIC_SETTINGS.split(' ').any(|public| public == name)
+        || name.ends_with("_path")
+        || name.ends_with("_file")
+}
+
+fn show(name: &str, is_public: bool, value: &Value) -> Option<String> {
+    Some(match value {
+        Value::Null => return None,
+        Value::Bool(flag) => flag.to_string(),
+        Value::String(text) if is_public || matches!(text.as_str(), "true" | "false") => {
+            text.clone()
+        }
+        Value::String(url) if name.contains("endpoint") || name.ends_with("_proxy") => {
+            without_credentials(url)
+        }
+        _ if is_public => value.to_string(),
+        _ => HIDDEN.to_owned(),
+    })
+}
+
+fn without_credentials(url: &str) -> String {
+    let (scheme, rest) =
+        url.split_once("://").map_or((None, url), |(scheme, rest)| (Some(scheme), rest));
+    let scheme = scheme.map(|scheme| format!("{scheme}://")).unwrap_or_default();
+    // With both, it cannot be told whether the password or the query holds the other's sign.
+    if rest.contains('@') && rest.contains('?') {
+        return HIDDEN.to_owned();
+    }
+    let address = rest.rsplit('@').next().unwrap_or_default().split('?').next().unwrap_or_default();
+    format!("{scheme}{address}")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_what_is_known_to_be_public_is_shown() {
+        let config = BackendConfig::new("s3")
+            .set("bucket", "acme")
+            .set("encrypt", true)
+            .set("unset", Value::Null)
+            .set("secret_key", "hunter2")
+            .set("future", json!({ "key": "hunter2" }))
+            .set("https_proxy", "http://user:hunter2@proxy:3128")
+            .set("endpoints", json!({ "s3": "https://s3.example/?sig=hunter2", "sts": null }))
+            .set("assume_role", json!({ "role_arn": "arn", "external_id": "hunter2" }));
+        let shown: Vec<_> =
+            config.describe().iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let expected = [
+            "assume_role.external_id=(hidden)",
+            "assume_role.role_arn=arn",
+            "bucket=acme",
+            "encrypt=true",
+            "endpoints.s3=https://s3.example/",
+            "future.key=(hidden)",
+            "https_proxy=http://proxy:3128",
+            "secret_key=(hidden)",
+        ];
+        assert_eq!(shown, expected);
+    }
+}

@@ -1,0 +1,247 @@
+//! Checks that a store, and the credentials for it, can do all that locking needs.
+//!
+//! Nothing that could do harm is tried on a real workspace. Conditions are tested on a scratch one,
+//! and no object is created before it is known that it can be deleted.
+
+mod scratch;
+
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use tflatch_protocol::Style;
+
+use crate::adapter::{Adapter, Locking};
+use crate::lock::requests;
+use crate::retry::repeatable;
+use crate::state::delete_if_idle;
+use crate::text::format_duration;
+use crate::{Error, ErrorKind, LockOptions, LockReport, Result, State};
+
+/// Beyond this, clouds refuse signed requests.
+const MAX_SKEW: Duration = Duration::from_secs(5 * 60);
+const NOTABLE_SKEW: Duration = Duration::from_secs(30);
+
+/// One finding about a backend.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Check {
+    /// A stable name, such as `lock-delete`. It can occur once for each native lock.
+    pub name: &'static str,
+    /// How it went.
+    pub verdict: Verdict,
+    /// What was found. Parts of it come from the store: escape it before printing it.
+    pub detail: String,
+    /// What to do, unless it passed.
+    pub fix: Option<String>,
+}
+
+/// How a [`Check`] went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// All is well.
+    Pass,
+    /// Locking works, but something is risky, limited or could not be tested.
+    Warn,
+    /// Locking, planning or applying will fail.
+    Fail,
+}
+
+#[derive(Default)]
+struct Checks(Vec<Check>);
+
+impl Checks {
+    fn pass(&mut self, name: &'static str, detail: impl Into<String>) {
+        self.0.push(Check { name, verdict: Verdict::Pass, detail: detail.into(), fix: None });
+    }
+
+    fn flag(&mut self, name: &'static str, verdict: Verdict, detail: impl Into<String>, fix: &str) {
+        self.0.push(Check { name, verdict, detail: detail.into(), fix: Some(fix.to_owned()) });
+    }
+
+    fn flag_error(&mut self, name: &'static str, verdict: Verdict, error: &Error) {
+        self.flag(
+            name,
+            verdict,
+            error.message(),
+            error.hint().unwrap_or("Correct that, and check again."),
+        );
+    }
+
+    /// Records an error with this verdict, and yields the value if there was none.
+    fn unless_failed<T>(
+        &mut self,
+        name: &'static str,
+        verdict: Verdict,
+        result: Result<T>,
+    ) -> Option<T> {
+        result.inspect_err(|error| self.flag_error(name, verdict, error)).ok()
+    }
+}
+
+pub(crate) async fn diagnose(
+    adapter: Arc<dyn Adapter>,
+    state: &State,
+    options: &LockOptions,
+) -> Vec<Check> {
+    let mut checks = Checks::default();
+    let address = adapter.address();
+    let identity = repeatable(&address, || adapter.identity()).await;
+    if let Some(identity) = checks.unless_failed("identity", Verdict::Warn, identity) {
+        checks.pass("identity", identity);
+    }
+    // If the store cannot be used at all, every other check would only repeat that.
+    if !check_state(&mut checks, state).await {
+        return checks.0;
+    }
+    let listing = repeatable(&address, || adapter.list(None)).await;
+    if checks.unless_failed("list", Verdict::Warn, listing).is_some() {
+        checks.pass("list", format!("can list {address}"));
+    }
+    check_versioning(&mut checks, adapter.as_ref()).await;
+    check_digest(&mut checks, state).await;
+
+    match &state.parts().locking {
+        None => checks.flag(
+            "locking",
+            Verdict::Fail,
+            "the settings lock nothing",
+            "Set use_lockfile or dynamodb_table.",
+        ),
+        Some(locking) => {
+            let report = check_reads(&mut checks, locking).await;
+            let deletable = scratch::examine(&mut checks, adapter, locking, options).await;
+            if let Some(report) = report {
+                check_shared_lock(&mut checks, state, &report, deletable, options).await;
+            }
+        }
+    }
+    checks.0
+}
+
+/// Tells whether the store answers.
+async fn check_state(checks: &mut Checks, state: &State) -> bool {
+    let (object, address) = (state.parts().state, state.address());
+    match repeatable(&address, || object.stat()).await {
+        Ok(Some(stat)) => {
+            checks.pass("state-read", format!("can read {address}, {} bytes", stat.size))
+        }
+        Ok(None) => {
+            checks.pass("state-read", format!("can read {address}, which does not exist yet"))
+        }
+        Err(error) => {
+            checks.flag_error("state-read", Verdict::Fail, &error);
+            return false;
+        }
+    }
+    true
+}
+
+async fn check_versioning(checks: &mut Checks, adapter: &dyn Adapter) {
+    const NAME: &str = "versioning";
+    const FIX: &str = "Turn on versioning, so that a bad write can be undone.";
+    match repeatable(&adapter.address(), || adapter.keeps_versions()).await {
+        Ok(Some(true)) => checks.pass(NAME, "earlier states are kept"),
+        Ok(Some(false)) => checks.flag(NAME, Verdict::Warn, "earlier states are not kept", FIX),
+        Ok(None) => {
+            checks.flag(NAME, Verdict::Warn, "cannot tell whether earlier states are kept", FIX)
+        }
+        Err(error) => checks.flag_error(NAME, Verdict::Warn, &error),
+    }
+}
+
+async fn check_digest(checks: &mut Checks, state: &State) {
+    const NAME: &str = "digest";
+    let Some(Some(digests)) = checks.unless_failed(NAME, Verdict::Fail, state.digests().await)
+    else {
+        return;
+    };
+    match (&digests.recorded, digests.actual.as_deref()) {
+        (None, _) => checks.pass(NAME, "none is recorded yet"),
+        (Some(_), _) if digests.agree() => checks.pass(NAME, "it matches the state"),
+        (Some(recorded), actual) => {
+            let detail =
+                format!("{recorded} is recorded, but the state's is {}", actual.unwrap_or("none"));
+            checks.flag(NAME, Verdict::Fail, detail, "Run `tflatch state repair-digest`.");
+        }
+    }
+}
+
+/// Yields the lock's situation if all of it can be read.
+async fn check_reads(checks: &mut Checks, locking: &Locking) -> Option<LockReport> {
+    let (cell, address) = (locking.ledger.as_ref(), locking.ledger.address());
+    let snapshot = repeatable(&address, || requests::read_ledger(cell)).await;
+    let store_now = checks.unless_failed("ledger-read", Verdict::Fail, snapshot)?.now.unix();
+    checks.pass("ledger-read", format!("can read {address}"));
+
+    let skew = store_now.abs_diff(UNIX_EPOCH.elapsed().unwrap_or_default());
+    if skew < NOTABLE_SKEW {
+        checks.pass("clock", format!("within {} of the store's", format_duration(NOTABLE_SKEW)));
+    } else {
+        let verdict = if skew < MAX_SKEW { Verdict::Warn } else { Verdict::Fail };
+        let fix =
+            "Correct this machine's clock. Leases do not depend on it, but signed requests do.";
+        checks.flag("clock", verdict, format!("{} off the store's", format_duration(skew)), fix);
+    }
+
+    let report =
+        checks.unless_failed("lock-read", Verdict::Fail, LockReport::read(Some(locking)).await)?;
+    for lock in &locking.locks {
+        checks.pass("lock-read", format!("can read {}", lock.address()));
+    }
+    if let Some(stale) = report.holders.iter().find(|holder| holder.stale) {
+        let fix = "Run `tflatch locks` for the command that frees it.";
+        checks.flag("stale-lock", Verdict::Warn, format!("probably dead: {stale}"), fix);
+    }
+    Some(report)
+}
+
+/// A policy can treat this workspace differently from the scratch one, so it is locked as by a plan.
+async fn check_shared_lock(
+    checks: &mut Checks,
+    state: &State,
+    report: &LockReport,
+    deletable: scratch::Deletable,
+    options: &LockOptions,
+) {
+    const NAME: &str = "shared-lock";
+    let parts = state.parts();
+    let Some(locking) = &parts.locking else { return };
+    let attempt = async {
+        let (cell, object) = (locking.ledger.as_ref(), parts.state.as_ref());
+        let had_ledger = repeatable(&cell.address(), || cell.read()).await?.stored.is_some();
+        let locks_a_file = locking.locks.iter().any(|lock| lock.spec().style == Style::Process);
+        if locks_a_file && repeatable(&object.address(), || object.stat()).await?.is_none() {
+            return Ok(None);
+        }
+        if !deletable.locks || !had_ledger && !deletable.ledger {
+            return Ok(Some("it might leave a lock or a ledger behind"));
+        }
+        if !report.is_free() {
+            return Ok(Some("the lock is in use"));
+        }
+        let cycle = async {
+            state.lock_shared(&options.clone().operation("doctor")).await?.release().await
+        }
+        .await;
+        if !had_ledger {
+            delete_if_idle(cell).await?;
+        }
+        cycle.map(|()| None)
+    };
+    match attempt.await {
+        Ok(None) => checks.pass(NAME, format!("a plan can lock {}", state.address())),
+        Ok(Some(reason)) => {
+            checks.flag(
+                NAME,
+                Verdict::Warn,
+                format!("not tried, as {reason}"),
+                "Run a wrapped plan with TFLATCH_STRICT=1.",
+            );
+        }
+        Err(error) if error.kind() == ErrorKind::Locked => {
+            checks.flag_error(NAME, Verdict::Warn, &error)
+        }
+        Err(error) => checks.flag_error(NAME, Verdict::Fail, &error),
+    }
+}

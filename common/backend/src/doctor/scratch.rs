@@ -1,0 +1,258 @@
+//! Permissions and conditions, tried on a workspace that nobody else uses.
+
+use std::sync::Arc;
+
+use tflatch_protocol::{Holder, Ledger, Style, Written};
+
+use super::{Checks, Verdict};
+use crate::adapter::{Adapter, LedgerCell, Locking, NativeLock};
+use crate::lock::requests;
+use crate::retry::repeatable;
+use crate::state::{StateFile, delete_if_idle, delete_objects};
+use crate::{
+    Error, ErrorKind, ExclusiveLock, LockInfo, LockOptions, Result, State, Version, Workspace,
+};
+
+const IGNORED_FIX: &str =
+    "Use a store that enforces conditional writes, or on S3 lock with dynamodb_table alone.";
+
+/// What the credentials may delete.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Deletable {
+    pub(super) locks: bool,
+    pub(super) ledger: bool,
+    state: bool,
+}
+
+/// Returns what may be deleted of the `real` workspace, as far as that can safely be found out.
+pub(super) async fn examine(
+    checks: &mut Checks,
+    adapter: Arc<dyn Adapter>,
+    real: &Locking,
+    options: &LockOptions,
+) -> Deletable {
+    let name = format!("tflatch-doctor-{}", &uuid::Uuid::new_v4().simple().to_string()[..12]);
+    let Ok(workspace) = Workspace::new(&name) else { return Deletable::default() };
+    let first_party = adapter.is_first_party();
+    let state = State::new(adapter, workspace);
+    let parts = state.parts();
+    let Some(locking) = &parts.locking else { return Deletable::default() };
+
+    // A policy often names the real workspace's objects and no others. Where conditions can be
+    // trusted, requests whose condition cannot hold show those permissions without changing anything.
+    let mut on_scratch = Checks::default();
+    let mut scratch = probe_deletes(&mut on_scratch, locking).await;
+    let deletable = if first_party {
+        probe_ledger_write(checks, real.ledger.as_ref()).await;
+        probe_deletes(checks, real).await
+    } else {
+        checks.0.append(&mut on_scratch.0);
+        scratch
+    };
+    let (object, address, id) = (&parts.state, state.address(), stranger().id);
+    let deleted = repeatable(&address, || object.delete(&id)).await;
+    scratch.state = judge_delete(checks, "state-delete", Verdict::Warn, &address, deleted);
+
+    let needs_state = locking.locks.iter().any(|lock| lock.spec().style != Style::Record);
+    if !scratch.locks || !scratch.ledger || needs_state && !scratch.state {
+        let detail = "not tested, as a scratch workspace could not be removed again";
+        let fix = "To test them, check once with a role that may use and delete workspaces named tflatch-doctor-*.";
+        checks.flag("conditions", Verdict::Warn, detail, fix);
+    } else if !options.interrupt.is_stopped() {
+        let result = probe_writes(checks, &state, scratch, options).await;
+        if let Err(error) = result.and(delete_if_idle(locking.ledger.as_ref()).await) {
+            checks.flag_error("clean-up", Verdict::Fail, &error);
+        }
+    }
+    deletable
+}
+
+/// A version that no object has, in a form that every store accepts.
+fn stale() -> Version {
+    Version::new("1")
+}
+
+fn stranger() -> LockInfo {
+    let mut record = LockInfo::default();
+    record.id = uuid::Uuid::new_v4().to_string().as_str().into();
+    record
+}
+
+async fn probe_ledger_write(checks: &mut Checks, cell: &dyn LedgerCell) {
+    let (address, ledger, version) = (cell.address(), Ledger::new(stranger().id), stale());
+    let result = repeatable(&address, || cell.write(&ledger, Some(&version))).await;
+    if checks.unless_failed("ledger-write", Verdict::Fail, result).is_some() {
+        checks.pass("ledger-write", format!("can write {address}"));
+    }
+}
+
+/// Stores check permissions before they look for the object or at the condition.
+async fn probe_deletes(checks: &mut Checks, locking: &Locking) -> Deletable {
+    let (nobody, version) = (Holder::new(Some(stranger()), stale()), stale());
+    let mut locks = true;
+    for lock in &locking.locks {
+        let address = lock.address();
+        let result = repeatable(&address, || lock.release(&nobody)).await;
+        locks &= judge_delete(checks, "lock-delete", Verdict::Fail, &address, result);
+    }
+    // Only deleting a workspace needs this.
+    let address = locking.ledger.address();
+    let result = repeatable(&address, || locking.ledger.delete(&version)).await;
+    let ledger = judge_delete(checks, "ledger-delete", Verdict::Warn, &address, result);
+    Deletable { locks, ledger, state: false }
+}
+
+fn judge_delete<T>(
+    checks: &mut Checks,
+    name: &'static str,
+    verdict: Verdict,
+    address: &str,
+    result: Result<T>,
+) -> bool {
+    let refusal = result.err().filter(|error| error.kind() != ErrorKind::NotFound);
+    match &refusal {
+        Some(error) => checks.flag_error(name, verdict, error),
+        None => checks.pass(name, format!("can delete {address}")),
+    }
+    refusal.is_none()
+}
+
+/// An error means that something may have been left behind.
+async fn probe_writes(
+    checks: &mut Checks,
+    state: &State,
+    deletable: Deletable,
+    options: &LockOptions,
+) -> Result<()> {
+    let options = options.clone().operation("doctor");
+    let lock = match state.lock_exclusive(&options).await {
+        Ok(lock) => lock,
+        Err(error) => {
+            checks.flag_error("lock-write", Verdict::Fail, &error);
+            // Some stores need a state before they can be locked.
+            let (object, id) = (state.parts().state, stranger().id);
+            let address = object.address();
+            return if deletable.state {
+                repeatable(&address, || object.delete(&id)).await
+            } else {
+                Ok(())
+            };
+        }
+    };
+    // Parts of their own stand for a rival, which matters where the kernel knows who is asking.
+    let rival = state.parts();
+    let Some(locking) = &rival.locking else { return Ok(()) };
+    checks.pass("ledger-write", format!("can write {}", locking.ledger.address()));
+    let outcome = ledger_conditions(locking.ledger.as_ref()).await;
+    judge_condition(checks, "ledger-conditions", &locking.ledger.address(), outcome);
+    if deletable.state {
+        probe_state(checks, &lock).await;
+    }
+
+    let mut cleaned = Ok(());
+    for native in &locking.locks {
+        checks.pass("lock-write", format!("can take {}", native.address()));
+        let outcome = lock_conditions(native.as_ref()).await;
+        judge_condition(checks, "lock-conditions", &native.address(), outcome);
+        cleaned = cleaned.and(probe_release(checks, native.as_ref(), &lock).await);
+    }
+    if deletable.state {
+        cleaned = cleaned.and(delete_objects(lock.parts(), lock.id()).await);
+    }
+    cleaned.and(lock.release_unchecked().await)
+}
+
+/// The conditions that a store ignored, if it answered at all.
+type Ignored = Result<Vec<&'static str>>;
+
+fn judge_condition(checks: &mut Checks, name: &'static str, address: &str, outcome: Ignored) {
+    match checks.unless_failed(name, Verdict::Fail, outcome).as_deref() {
+        None => {}
+        Some([]) => checks.pass(name, format!("enforced on {address}")),
+        Some(ignored) => {
+            let detail = format!("the store ignores {} on {address}", ignored.join(" and "));
+            checks.flag(name, Verdict::Fail, detail, IGNORED_FIX);
+        }
+    }
+}
+
+/// Tries to create an object that exists, and to replace a version that it does not have.
+async fn both_conditions(
+    address: &str,
+    write: impl AsyncFn(Option<&Version>) -> Result<Written>,
+) -> Ignored {
+    let mut ignored = Vec::new();
+    for (condition, over) in [("create-if-absent", None), ("replace-if-match", Some(&stale()))] {
+        if repeatable(address, || write(over)).await? != Written::Rejected {
+            ignored.push(condition);
+        }
+    }
+    Ok(ignored)
+}
+
+async fn ledger_conditions(cell: &dyn LedgerCell) -> Ignored {
+    let address = cell.address();
+    let stored = repeatable(&address, || requests::read_ledger(cell)).await?.stored;
+    let ledger: Box<Ledger> = stored.ok_or_else(|| vanished(&address))?.0;
+    // Otherwise throttling could pass for a failed condition.
+    tokio::time::sleep(cell.write_interval()).await;
+    both_conditions(&address, async |over| cell.write(&ledger, over).await).await
+}
+
+async fn probe_state(checks: &mut Checks, lock: &ExclusiveLock) {
+    let (object, address) = (&lock.parts().state, lock.parts().state.address());
+    let written = async {
+        let payload = StateFile::empty().await?.payload;
+        lock.store(payload.clone(), None).await.map(|_| payload)
+    };
+    // A role that only plans need not write states.
+    let Some(payload) = checks.unless_failed("state-write", Verdict::Warn, written.await) else {
+        return;
+    };
+    checks.pass("state-write", format!("can write {address}"));
+    let outcome =
+        both_conditions(&address, async |over| object.write(&payload, over, Some(lock.id())).await);
+    judge_condition(checks, "state-conditions", &address, outcome.await);
+}
+
+async fn lock_conditions(native: &dyn NativeLock) -> Ignored {
+    let address = native.address();
+    let holder = requests::holder(native, None).await?.ok_or_else(|| vanished(&address))?;
+    // Sending the holder's own record keeps the lock releasable if the store lets it through.
+    let (record, rival) = (holder.record.unwrap_or_else(stranger), stranger().id);
+    let attempt = || match native.spec().style {
+        Style::Lease => native.lease(&rival, &holder.version),
+        _ => native.put(&record, None),
+    };
+    let taken_twice = repeatable(&address, attempt).await? != Written::Rejected;
+    Ok(taken_twice.then_some("create-if-absent").into_iter().collect())
+}
+
+async fn probe_release(
+    checks: &mut Checks,
+    native: &dyn NativeLock,
+    lock: &ExclusiveLock,
+) -> Result<()> {
+    const NAME: &str = "conditional-delete";
+    if native.spec().style == Style::Process {
+        return Ok(());
+    }
+    let (address, nobody) = (native.address(), Holder::new(Some(stranger()), stale()));
+    // A store that refuses the condition itself is sent none the second time.
+    for _ in 0..2 {
+        repeatable(&address, || native.release(&nobody)).await?;
+    }
+    if requests::holder(native, Some(lock.id())).await?.is_some() {
+        checks.pass(NAME, format!("enforced on {address}"));
+    } else {
+        let fix = "Nothing, unless runs are often paused for longer than a lease: one that is paused \
+                   while it releases can then free another's lock, as with stock.";
+        checks.flag(NAME, Verdict::Warn, format!("the store ignores it on {address}"), fix);
+    }
+    Ok(())
+}
+
+fn vanished(address: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("{address} is missing right after it was written"))
+        .with_hint("Use a store whose reads are strongly consistent.")
+}

@@ -1,0 +1,105 @@
+//! Creating and deleting a workspace.
+
+use super::outline::Outline;
+use super::write::store_digest;
+use super::{State, StateFile};
+use crate::adapter::{LedgerCell, Parts};
+use crate::lock::requests::read_ledger;
+use crate::retry::{remove_while, repeatable};
+use crate::{Deletion, Error, ErrorKind, LockId, LockOptions, Result};
+
+impl State {
+    pub(crate) async fn create(
+        &self,
+        initial: Option<&StateFile>,
+        options: &LockOptions,
+    ) -> Result<()> {
+        let exists = || {
+            Error::new(
+                ErrorKind::Conflict,
+                format!("workspace \"{}\" already exists", self.workspace),
+            )
+            .with_hint("Select it, or choose another name.")
+        };
+        if self.exists().await? {
+            return Err(exists());
+        }
+        let file = match initial {
+            Some(file) => file.with_new_lineage().await?,
+            None => StateFile::empty().await?,
+        };
+        let store = async |lock: &crate::ExclusiveLock| lock.store(file.payload, None).await;
+        match self.exclusively("workspace-new", options, store).await {
+            Err(error) if error.kind() == ErrorKind::Conflict => Err(exists()),
+            result => result.map(drop),
+        }
+    }
+
+    pub(crate) async fn delete(&self, what: Deletion, options: &LockOptions) -> Result<()> {
+        let refuse =
+            |kind| Error::new(kind, format!("cannot delete workspace \"{}\"", self.workspace));
+        if self.workspace.is_default() {
+            return Err(refuse(ErrorKind::Invalid).because("it always exists"));
+        }
+        let parts = self.parts();
+        if !self.exists().await? {
+            return Err(refuse(ErrorKind::NotFound)
+                .because(format!("there is no {}", self.address()))
+                .with_hint("List the workspaces to check the name."));
+        }
+
+        let lock = self.lock_exclusive(&options.clone().operation("workspace-delete")).await?;
+        let deleted = async {
+            if what == Deletion::IfEmpty
+                && let Some(reason) = reason_to_keep(lock.parts()).await?
+            {
+                return Err(refuse(ErrorKind::Invalid).because(reason).with_hint(
+                    "Destroy its resources first, or force the deletion and lose track of them.",
+                ));
+            }
+            lock.confirm().await?;
+            delete_objects(lock.parts(), lock.id()).await
+        }
+        .await;
+        let released = lock.release_unchecked().await;
+        deleted.and(released)?;
+        match &parts.locking {
+            Some(locking) => delete_if_idle(locking.ledger.as_ref()).await,
+            None => Ok(()),
+        }
+    }
+}
+
+async fn reason_to_keep(parts: &Parts) -> Result<Option<String>> {
+    let Some(reader) = super::read(parts).await? else { return Ok(None) };
+    Ok(
+        match Outline::read(reader)
+            .await?
+            .map(|outline| outline.contents.map(|c| c.managed_instances))
+        {
+            Ok(Some(0)) => None,
+            Ok(Some(count)) => Some(format!("its state tracks {count} resource instance(s)")),
+            Ok(None) => Some("its state is encrypted, so it may track resources".into()),
+            Err(problem) => Some(format!("its state may track resources: {problem}")),
+        },
+    )
+}
+
+/// The digest goes first: a state without one can be read, but one without a state blocks stock.
+pub(crate) async fn delete_objects(parts: &Parts, lock: &LockId) -> Result<()> {
+    if let Some(cell) = &parts.digest {
+        store_digest(cell.as_ref(), None).await?;
+    }
+    repeatable(&parts.state.address(), || parts.state.delete(lock)).await
+}
+
+/// If anybody has arrived meanwhile, the ledger is theirs.
+pub(crate) async fn delete_if_idle(cell: &dyn LedgerCell) -> Result<()> {
+    remove_while(&cell.address(), || async {
+        match read_ledger(cell).await?.stored {
+            Some((ledger, version)) if ledger.is_idle() => cell.delete(&version).await.map(Some),
+            _ => Ok(None),
+        }
+    })
+    .await
+}

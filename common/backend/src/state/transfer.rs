@@ -1,0 +1,53 @@
+//! Telling a caller how far a download or an upload has come.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt};
+
+use crate::adapter::{Body, Payload, Stat, StateObject, Written};
+use crate::{LockId, Result, Version};
+
+/// Takes the bytes so far, and the total.
+pub(crate) type TransferObserver = Arc<dyn Fn(u64, u64) + Send + Sync>;
+
+pub(super) struct Observed(pub(super) Box<dyn StateObject>, pub(super) TransferObserver);
+
+#[async_trait]
+impl StateObject for Observed {
+    fn address(&self) -> String {
+        self.0.address()
+    }
+
+    async fn is_new(&self) -> Result<bool> {
+        self.0.is_new().await
+    }
+
+    async fn stat(&self) -> Result<Option<Stat>> {
+        self.0.stat().await
+    }
+
+    async fn read(&self) -> Result<Option<(Stat, Body)>> {
+        Ok(self.0.read().await?.map(|(stat, body)| {
+            let (observer, total, mut done) = (self.1.clone(), stat.size, 0);
+            let counted = body.inspect_ok(move |chunk| {
+                done += chunk.len() as u64;
+                observer(done, total);
+            });
+            (stat, counted.boxed())
+        }))
+    }
+
+    async fn write(
+        &self,
+        payload: &Payload,
+        over: Option<&Version>,
+        lock: Option<&LockId>,
+    ) -> Result<Written> {
+        self.0.write(&payload.observed(self.1.clone()), over, lock).await
+    }
+
+    async fn delete(&self, lock: &LockId) -> Result<()> {
+        self.0.delete(lock).await
+    }
+}

@@ -1,0 +1,138 @@
+//! A backend as it is written, with `-backend-config` laid over it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+use tflatch_backend::{BackendConfig, Error, ErrorKind, Result};
+use unicode_normalization::UnicodeNormalization;
+
+use crate::hcl::SyntaxError;
+use crate::{file, hcl, json};
+
+/// Settings whose value on a command line is an expression. All others are taken literally.
+const COMPOSITE_SETTINGS: &str = "allowed_account_ids assume_role assume_role_policy_arns \
+    assume_role_tags assume_role_transitive_tag_keys assume_role_with_web_identity endpoints \
+    forbidden_account_ids impersonate_service_account_delegates lock_tags shared_config_files \
+    shared_credentials_files state_tags";
+
+/// A block as either syntax yields it.
+pub(crate) struct Block {
+    pub(crate) kind: String,
+    pub(crate) line: usize,
+    pub(crate) attributes: Vec<Attribute>,
+}
+
+pub(crate) struct Attribute {
+    pub(crate) name: String,
+    pub(crate) line: usize,
+    /// `None` if only `init` can work it out.
+    pub(crate) value: Option<Value>,
+}
+
+/// A backend's type and settings.
+pub(crate) struct Declaration {
+    pub(crate) kind: String,
+    /// An error stands for a setting that cannot be used unless something overrides it.
+    pub(crate) settings: BTreeMap<String, Result<Value>>,
+    /// Where it is written.
+    pub(crate) file: PathBuf,
+    pub(crate) line: usize,
+}
+
+impl Declaration {
+    pub(crate) fn new(block: Block, file: &Path) -> Result<Self> {
+        let Block { kind, line, attributes } = block;
+        Ok(Self { kind, settings: settings(attributes, file)?, file: file.to_owned(), line })
+    }
+
+    /// `file:line`.
+    pub(crate) fn location(&self) -> String {
+        format!("{}:{}", self.file.display(), self.line)
+    }
+
+    /// Applies `-backend-config` arguments: files, or `name=value`.
+    pub(crate) fn apply(&mut self, overrides: &[String], directory: &Path) -> Result<()> {
+        for argument in overrides {
+            match argument.split_once('=') {
+                Some((name, text)) => {
+                    self.settings.insert(name.to_owned(), Ok(normalized(typed_value(name, text)?)));
+                }
+                None => self.settings.extend(settings_file(&directory.join(argument))?),
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn into_config(self) -> Result<BackendConfig> {
+        let mut settings = self.settings.into_iter();
+        settings.try_fold(BackendConfig::new(self.kind), |config, (name, value)| {
+            Ok(config.set(name, value?))
+        })
+    }
+}
+
+fn typed_value(name: &str, text: &str) -> Result<Value> {
+    if !COMPOSITE_SETTINGS.split(' ').any(|composite| composite == name) {
+        return Ok(text.into());
+    }
+    hcl::constant(text).ok_or_else(|| {
+        Error::new(ErrorKind::Invalid, format!("cannot read the value of --backend-config {name}"))
+            .with_hint("Write a constant, such as {s3=\"https://example\"} or [\"a\",\"b\"].")
+    })
+}
+
+fn settings_file(path: &Path) -> Result<BTreeMap<String, Result<Value>>> {
+    let text = file::read_text(path)?.ok_or_else(|| {
+        // Without its name, a secret that was meant as a value would be printed as a path.
+        let name =
+            if path.extension().is_some() { path.display().to_string() } else { "a file".into() };
+        Error::new(ErrorKind::NotFound, format!("cannot find {name} that --backend-config names"))
+            .with_hint("Give the path of a file, or name=value.")
+    })?;
+    let parse = if is_json(path) { json::bare_attributes } else { hcl::bare_attributes };
+    settings(parse(&text).map_err(|error| syntax_error(path, &error))?, path)
+}
+
+fn settings(attributes: Vec<Attribute>, file: &Path) -> Result<BTreeMap<String, Result<Value>>> {
+    let mut settings = BTreeMap::new();
+    for Attribute { name, line, value } in attributes {
+        let problem = |what: &str| {
+            Error::new(ErrorKind::Invalid, format!("{}:{line}: \"{name}\" {what}", file.display()))
+        };
+        let value = match value {
+            None => Err(problem("is an expression that only `init` can resolve")
+                .with_hint(format!("Run `init` first, or pass --backend-config {name}=VALUE."))),
+            Some(value) if value.to_string().contains(char::REPLACEMENT_CHARACTER) => {
+                Err(problem("is not UTF-8").with_hint("Save the file as UTF-8."))
+            }
+            Some(value) => Ok(normalized(value)),
+        };
+        if settings.contains_key(&name) {
+            return Err(problem("is set twice").with_hint("Remove one of the two."));
+        }
+        settings.insert(name, value);
+    }
+    Ok(settings)
+}
+
+/// Stock composes accents, so an `é` names the same object however the editor stored it.
+fn normalized(value: Value) -> Value {
+    match value {
+        Value::String(text) => text.nfc().collect::<String>().into(),
+        Value::Array(items) => items.into_iter().map(normalized).collect(),
+        Value::Object(members) => Value::Object(
+            members.into_iter().map(|(k, v)| (k.nfc().collect(), normalized(v))).collect(),
+        ),
+        other => other,
+    }
+}
+
+pub(crate) fn is_json(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "json")
+}
+
+pub(crate) fn syntax_error(file: &Path, error: &SyntaxError) -> Error {
+    Error::new(ErrorKind::Invalid, format!("{}:{}: {}", file.display(), error.line, error.problem))
+        .with_hint("Correct the file.")
+}

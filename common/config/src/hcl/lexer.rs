@@ -1,0 +1,143 @@
+//! Splits a file into tokens, and checks that its brackets, strings and comments are closed.
+
+use super::{Parsed, SyntaxError};
+
+/// Of brackets and of templates inside templates.
+pub(super) const MAX_NESTING: usize = 256;
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Kind {
+    Name(String),
+    Number(String),
+    /// A string or a heredoc. `None` if it interpolates something.
+    Text(Option<String>),
+    Open(char),
+    Close,
+    Newline,
+    Sign(char),
+}
+
+#[derive(Debug)]
+pub(super) struct Token {
+    pub(super) kind: Kind,
+    pub(super) line: usize,
+    /// How many brackets are open around it. A bracket is outside itself.
+    pub(super) depth: usize,
+}
+
+impl Token {
+    /// A name or a plain string, either of which may label a block.
+    pub(super) fn word(&self) -> Option<&str> {
+        match &self.kind {
+            Kind::Name(word) | Kind::Text(Some(word)) => Some(word),
+            _ => None,
+        }
+    }
+}
+
+pub(super) fn tokenize(text: &str) -> Parsed<Vec<Token>> {
+    Lexer { rest: text, line: 1, templates: 0 }.tokens()
+}
+
+pub(super) struct Lexer<'a> {
+    pub(super) rest: &'a str,
+    pub(super) line: usize,
+    /// How many interpolations the lexer is inside.
+    pub(super) templates: usize,
+}
+
+impl<'a> Lexer<'a> {
+    /// Up to the end of the text or, inside an interpolation, up to the brace that closes it.
+    pub(super) fn tokens(&mut self) -> Parsed<Vec<Token>> {
+        let mut tokens = Vec::new();
+        let mut open: Vec<(char, usize)> = Vec::new();
+        let start = self.line;
+        loop {
+            self.skip_blanks()?;
+            let (line, closer) = (self.line, self.rest.chars().next());
+            let Some(kind) = self.next_kind()? else { break };
+            let fail = |problem| Err(SyntaxError { line, problem });
+            if kind == Kind::Close {
+                match (open.pop(), closer) {
+                    (None, Some('}')) if self.templates > 0 => return Ok(tokens),
+                    (Some(('{', _)), Some('}'))
+                    | (Some(('[', _)), Some(']'))
+                    | (Some(('(', _)), Some(')')) => {}
+                    _ => return fail("this bracket closes nothing"),
+                }
+            }
+            let depth = open.len();
+            if let Kind::Open(bracket) = kind {
+                if depth == MAX_NESTING {
+                    return fail("brackets are nested more than 256 deep");
+                }
+                open.push((bracket, line));
+            }
+            tokens.push(Token { kind, line, depth });
+        }
+        match open.last() {
+            Some(&(_, line)) => Err(SyntaxError { line, problem: "this bracket is never closed" }),
+            None if self.templates > 0 => {
+                Err(SyntaxError { line: start, problem: "this interpolation is never closed" })
+            }
+            None => Ok(tokens),
+        }
+    }
+
+    pub(super) fn take(&mut self, length: usize) -> &'a str {
+        let (taken, rest) = self.rest.split_at(length);
+        self.rest = rest;
+        self.line += taken.matches('\n').count();
+        taken
+    }
+
+    pub(super) fn take_while(&mut self, keep: impl Fn(char) -> bool) -> &'a str {
+        self.take(self.rest.find(|c| !keep(c)).unwrap_or(self.rest.len()))
+    }
+
+    pub(super) fn eat(&mut self, prefix: &str) -> bool {
+        self.rest.starts_with(prefix) && !self.take(prefix.len()).is_empty()
+    }
+
+    fn skip_blanks(&mut self) -> Parsed<()> {
+        loop {
+            self.take_while(|c| c.is_whitespace() && c != '\n');
+            if self.eat("#") || self.eat("//") {
+                self.take_while(|c| c != '\n');
+            } else if self.eat("/*") {
+                let unclosed =
+                    SyntaxError { line: self.line, problem: "this comment is never closed" };
+                self.take(self.rest.find("*/").ok_or(unclosed)? + 2);
+            } else {
+                return Ok(());
+            }
+        }
+    }
+
+    fn next_kind(&mut self) -> Parsed<Option<Kind>> {
+        let Some(first) = self.rest.chars().next() else { return Ok(None) };
+        Ok(Some(match first {
+            '"' => Kind::Text(self.quoted()?),
+            '<' if self.rest.starts_with("<<") => Kind::Text(self.heredoc()?),
+            '0'..='9' => {
+                Kind::Number(self.take_while(|c| c.is_ascii_alphanumeric() || c == '.').into())
+            }
+            _ if is_name_char(first) && first != '-' => {
+                Kind::Name(self.take_while(is_name_char).into())
+            }
+            _ => {
+                self.take(first.len_utf8());
+                match first {
+                    '\n' => Kind::Newline,
+                    '{' | '[' | '(' => Kind::Open(first),
+                    '}' | ']' | ')' => Kind::Close,
+                    _ => Kind::Sign(first),
+                }
+            }
+        }))
+    }
+}
+
+pub(super) fn is_name_char(c: char) -> bool {
+    c.is_alphanumeric() || matches!(c, '_' | '-') || !c.is_ascii() && !c.is_whitespace()
+}

@@ -1,0 +1,50 @@
+//! Expressions that are plain constants.
+
+use serde_json::{Map, Value};
+
+use super::lexer::{Kind, Token};
+use super::{enclosed, split};
+
+/// `None` for anything with a reference, a function or an operator. The lexer bounds the recursion.
+pub(super) fn evaluate(tokens: &[Token]) -> Option<Value> {
+    let start = tokens.iter().position(|token| token.kind != Kind::Newline)?;
+    let end = tokens.iter().rposition(|token| token.kind != Kind::Newline)?;
+    let tokens = &tokens[start..=end];
+    match (&tokens[0].kind, &tokens[1..]) {
+        (Kind::Text(text), []) => text.clone().map(Value::String),
+        (Kind::Name(name), []) if matches!(name.as_str(), "true" | "false" | "null") => {
+            name.parse().ok()
+        }
+        (Kind::Number(digits), []) => number(digits),
+        (Kind::Sign('-'), [Token { kind: Kind::Number(digits), .. }]) => {
+            number(&format!("-{digits}"))
+        }
+        (Kind::Open('('), _) => evaluate(enclosed(tokens, '(')?),
+        (Kind::Open('['), _) => {
+            let elements = split(enclosed(tokens, '[')?, |kind| *kind == Kind::Sign(','));
+            let is_blank = |run: &[Token]| run.iter().all(|token| token.kind == Kind::Newline);
+            elements.filter(|run| !is_blank(run)).map(evaluate).collect()
+        }
+        (Kind::Open('{'), _) => {
+            let members = split(enclosed(tokens, '{')?, |kind| {
+                matches!(kind, Kind::Sign(',') | Kind::Newline)
+            });
+            members.map(member).collect::<Option<Map<_, _>>>().map(Value::Object)
+        }
+        _ => None,
+    }
+}
+
+fn member(tokens: &[Token]) -> Option<(String, Value)> {
+    let [key, Token { kind: Kind::Sign('=' | ':'), .. }, value @ ..] = tokens else { return None };
+    Some((key.word()?.to_owned(), evaluate(value)?))
+}
+
+/// `5`, `05` and `5.0` are one number.
+fn number(digits: &str) -> Option<Value> {
+    let whole = digits.split_once('.').filter(|(_, rest)| rest.bytes().all(|b| b == b'0'));
+    match whole.map_or(digits, |(whole, _)| whole).parse::<i64>() {
+        Ok(integer) => Some(integer.into()),
+        Err(_) => serde_json::Number::from_f64(digits.parse().ok()?).map(Value::Number),
+    }
+}

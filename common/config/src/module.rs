@@ -1,0 +1,76 @@
+//! Which of a root module's files declares its backend.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use tflatch_backend::{Error, ErrorKind, Result};
+
+use crate::block::{Declaration, is_json, syntax_error};
+use crate::{file, hcl, json};
+
+/// Each of Terraform's endings, and the one of OpenTofu's that hides it.
+const ENDINGS: [(&str, &str); 2] = [(".tf", ".tofu"), (".tf.json", ".tofu.json")];
+
+/// The backend of the module in `directory`, if it declares one.
+pub(crate) fn declared_backend(directory: &Path) -> Result<Option<Declaration>> {
+    let (mut ordinary, mut overriding) = (None, None);
+    for (path, is_override) in module_files(directory)? {
+        let mut in_this_file = None;
+        for declaration in declarations(&path)? {
+            let slot = if is_override { &mut in_this_file } else { &mut ordinary };
+            if let Some(first) = slot {
+                return Err(declared_twice(first, &declaration));
+            }
+            *slot = Some(declaration);
+        }
+        // An override replaces the whole block, and the last one wins.
+        overriding = in_this_file.or(overriding);
+    }
+    Ok(overriding.or(ordinary))
+}
+
+/// In name order, each with whether it is an override file.
+fn module_files(directory: &Path) -> Result<Vec<(PathBuf, bool)>> {
+    let list = || fs::read_dir(directory)?.map(|entry| Ok(entry?.file_name())).collect();
+    let names: std::io::Result<BTreeSet<OsString>> = list();
+    let names = names.map_err(|cause| {
+        Error::io(format!("cannot list {}", directory.display()), &cause)
+            .with_hint("Check --chdir.")
+    })?;
+
+    let stem = |name: &str| {
+        ENDINGS.iter().find_map(|(terraform, tofu)| {
+            let visible = |stem: &&str| !names.contains(&OsString::from(format!("{stem}{tofu}")));
+            name.strip_suffix(tofu)
+                .or(name.strip_suffix(terraform).filter(visible))
+                .map(str::to_owned)
+        })
+    };
+    let files = names.iter().filter_map(|name| {
+        let stem = stem(&name.to_string_lossy())
+            .filter(|stem| !stem.is_empty() && !stem.starts_with('.'))?;
+        let path = if directory == Path::new(".") { name.into() } else { directory.join(name) };
+        path.is_file().then(|| (path, stem == "override" || stem.ends_with("_override")))
+    });
+    Ok(files.collect())
+}
+
+fn declarations(path: &Path) -> Result<Vec<Declaration>> {
+    let text = file::read_text(path)?.unwrap_or_default();
+    // A file that cannot declare a backend is not parsed, so nothing in it can get in the way.
+    let mentions = |word| text.contains(word);
+    if !mentions("terraform") || !["backend", "cloud", "state_store"].into_iter().any(mentions) {
+        return Ok(Vec::new());
+    }
+    let parse = if is_json(path) { json::backend_blocks } else { hcl::backend_blocks };
+    let blocks = parse(&text).map_err(|error| syntax_error(path, &error))?;
+    blocks.into_iter().map(|block| Declaration::new(block, path)).collect()
+}
+
+fn declared_twice(first: &Declaration, second: &Declaration) -> Error {
+    Error::new(ErrorKind::Invalid, format!("{}: a second backend", second.location()))
+        .because(format!("the first is at {}", first.location()))
+        .with_hint("Remove one, or move it to an override file.")
+}

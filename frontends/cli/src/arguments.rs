@@ -1,0 +1,266 @@
+//! The grammar of tflatch's own commands.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, CommandFactory, Parser, Subcommand};
+
+const AFTER_HELP: &str = "\
+Examples:
+  tflatch terraform plan                  Runs beside other plans
+  tflatch tofu apply -lock-timeout=10m    Waits its turn, then runs alone
+  tflatch locks --all                     Shows who holds and who waits
+
+Environment:
+  TFLATCH_LOCK_TIMEOUT  How long to wait when no timeout is given [default: 0s]
+  TFLATCH_LEASE         How long a run that dies blocks others, from 2s to 24h [default: 60s]
+  TFLATCH_STRICT        1: fail instead of falling back to stock locking
+  TFLATCH_LOG           What to log to stderr, such as debug
+  NO_COLOR              Set: no colours
+
+Options may also be spelled with one dash, as in Terraform.";
+
+/// Runs Terraform and OpenTofu so that plans share the state lock, and applies take it alone, in
+/// arrival order.
+#[derive(Parser)]
+#[command(name = "tflatch", version, after_help = AFTER_HELP, args_override_self = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Common {
+    /// Work in this directory
+    #[arg(long, global = true, value_name = "DIR")]
+    pub chdir: Option<PathBuf>,
+    /// Add to the backend block, as for `init`; may be repeated
+    #[arg(long, global = true, value_name = "FILE|NAME=VALUE")]
+    pub backend_config: Vec<String>,
+    /// Use this workspace instead of the selected one
+    #[arg(long, global = true, value_name = "NAME")]
+    pub workspace: Option<String>,
+    /// How long to wait for the lock, such as 10m
+    #[arg(long, global = true, value_name = "DURATION", value_parser = duration)]
+    pub lock_timeout: Option<Duration>,
+    /// Print results and errors to stdout as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Print no colours
+    #[arg(long, global = true)]
+    pub no_color: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run Terraform with the arguments that follow
+    Terraform(Tool),
+    /// Run OpenTofu with the arguments that follow
+    Tofu(Tool),
+    /// Show who holds the lock and who waits for it
+    #[command(after_help = "Examples:\n  tflatch locks --watch\n  tflatch locks --all --json")]
+    Locks(Locks),
+    /// Free a reader, a waiter or an exclusive lock
+    #[command(
+        after_help = "Examples:\n  tflatch force-unlock 111b9087-f3f9-4dc1-77c1-c02d5f23a4af\n  \
+        tflatch force-unlock --all --force"
+    )]
+    ForceUnlock(ForceUnlock),
+    /// Take an exclusive lock that lasts until it is force-unlocked, and print its id
+    #[command(after_help = "Example:\n  tflatch lock --reason 'Splitting this state until Friday'")]
+    Lock(Lock),
+    /// Run any command under a lock
+    #[command(after_help = "Example:\n  tflatch exec --shared -- terraform output -json")]
+    Exec(Exec),
+    /// List, show, create, select or delete workspaces
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  tflatch workspace select --or-create staging\n  \
+        tflatch workspace delete --force staging"
+    )]
+    Workspace(Workspace),
+    /// Read, replace or repair the state
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  tflatch state pull > backup.tfstate\n  \
+        tflatch state push --force backup.tfstate"
+    )]
+    State(State),
+    /// Check the settings, the permissions and the store
+    #[command(after_help = "Example:\n  tflatch doctor --backend-config prod.tfbackend")]
+    Doctor,
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(tflatch completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Clap sees a tool's name only if one of tflatch's own options was put before it.
+#[derive(Args)]
+pub struct Tool {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Locks {
+    /// Cover every workspace
+    #[arg(long, conflicts_with = "workspace")]
+    pub all: bool,
+    /// Keep the view up to date until interrupted
+    #[arg(long)]
+    pub watch: bool,
+}
+
+#[derive(Args)]
+pub struct ForceUnlock {
+    /// As `tflatch locks` or Terraform printed it
+    #[arg(required_unless_present = "all")]
+    pub id: Option<String>,
+    /// Free everything on this workspace, including what has no id
+    #[arg(long, conflicts_with = "id")]
+    pub all: bool,
+    /// Do not ask
+    #[arg(long)]
+    pub force: bool,
+}
+
+#[derive(Args)]
+pub struct Lock {
+    /// What Terraform prints to those it blocks
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub reason: String,
+}
+
+#[derive(Args)]
+pub struct Exec {
+    /// Run beside plans, and fail if the lock was not held throughout
+    #[arg(long, required_unless_present = "exclusive", conflicts_with = "exclusive")]
+    pub shared: bool,
+    /// Run alone
+    #[arg(long)]
+    pub exclusive: bool,
+    /// The command and its arguments
+    #[arg(last = true, required = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Subcommand)]
+pub enum Workspace {
+    /// List the workspaces
+    List,
+    /// Print the name of the selected workspace
+    Show,
+    /// Create a workspace and select it
+    New {
+        name: String,
+        /// Start from a copy of this state
+        #[arg(long, value_name = "FILE")]
+        state: Option<PathBuf>,
+    },
+    /// Select a workspace, for Terraform too
+    Select {
+        name: String,
+        /// Create it if it does not exist
+        #[arg(long)]
+        or_create: bool,
+    },
+    /// Delete a workspace with its state
+    Delete {
+        name: String,
+        /// Even if its state tracks resources
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum State {
+    /// Write the stored bytes to stdout
+    Pull,
+    /// Replace the state with a later version of it
+    Push {
+        /// The state, or - for stdin
+        file: PathBuf,
+        /// Skip the lineage and serial checks
+        #[arg(long)]
+        force: bool,
+    },
+    /// Make the digest in DynamoDB match the stored state
+    RepairDigest {
+        /// Do not ask
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    tflatch_backend::text::parse_duration(text).ok_or("expected a duration such as 30s or 10m")
+}
+
+/// Rewrites Terraform's spellings, `-force` and `-force=true`, as `--force`.
+pub fn with_two_dashes(arguments: Vec<OsString>) -> Vec<OsString> {
+    let mut takes_value =
+        HashMap::from([("help".to_owned(), false), ("version".to_owned(), false)]);
+    collect_options(&Cli::command(), &mut takes_value);
+
+    let mut rewritten = Vec::new();
+    let mut rest = arguments.into_iter();
+    while let Some(argument) = rest.next() {
+        let option =
+            argument.to_str().and_then(|text| text.strip_prefix("--").or(text.strip_prefix('-')));
+        let (name, value) = match option.map(|option| (option, option.split_once('='))) {
+            Some((_, Some((name, value)))) => (name, Some(value)),
+            Some((name, None)) => (name, None),
+            None => ("", None),
+        };
+        match (takes_value.get(name), value) {
+            (None, _) if argument == "--" => {
+                rewritten.extend([argument].into_iter().chain(&mut rest))
+            }
+            (None, _) => rewritten.push(argument),
+            (Some(true), None) => {
+                rewritten.extend([format!("--{name}").into()].into_iter().chain(rest.next()))
+            }
+            (Some(false), None | Some("true")) => rewritten.push(format!("--{name}").into()),
+            (Some(false), Some("false")) => {}
+            (Some(_), Some(value)) => rewritten.push(format!("--{name}={value}").into()),
+        }
+    }
+    rewritten
+}
+
+fn collect_options(command: &clap::Command, takes_value: &mut HashMap<String, bool>) {
+    let options = command.get_arguments();
+    takes_value.extend(
+        options.filter_map(|o| Some((o.get_long()?.to_owned(), o.get_action().takes_values()))),
+    );
+    command.get_subcommands().for_each(|subcommand| collect_options(subcommand, takes_value));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_grammar_is_consistent() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn one_dash_works_for_options_but_not_in_values_or_after_two() {
+        let rewritten = |line: &str| {
+            with_two_dashes(line.split(' ').map(Into::into).collect()).join(" ".as_ref())
+        };
+        assert_eq!(rewritten("-chdir=a -force=true -json=false -h -"), "--chdir=a --force -h -");
+        assert_eq!(
+            rewritten("-reason -force -backend-config=a=b"),
+            "--reason -force --backend-config=a=b"
+        );
+        assert_eq!(rewritten("-shared -- tool -json"), "--shared -- tool -json");
+    }
+}

@@ -1,0 +1,72 @@
+//! `tflatch lock` and `tflatch exec`.
+
+use std::process::ExitCode;
+
+use serde_json::json;
+use tflatch::{Error, ErrorKind, Result, State};
+
+use super::Context;
+use crate::arguments::{Exec, Lock};
+use crate::child::{self, Program};
+use crate::ui::stderr;
+
+/// Whoever asks for a lock by name must not be left believing in one that is not there.
+async fn lockable_state(context: &Context) -> Result<State> {
+    let state = context.state().await?;
+    if state.is_lockable() {
+        return Ok(state);
+    }
+    Err(Error::new(ErrorKind::Invalid, format!("cannot lock {}", state.address()))
+        .because("the backend's settings ask for no locking")
+        .with_hint("Set use_lockfile or dynamodb_table."))
+}
+
+pub(super) async fn lock(context: &Context, arguments: &Lock) -> Result<()> {
+    let state = lockable_state(context).await?;
+    let (options, mut signals) = context.prepare_to_lock(&state)?;
+    let options = options.operation("lock").reason(&arguments.reason);
+    let lock = signals.during(state.lock_exclusive(&options)).await?;
+
+    let lasting = state.can_lock_lastingly();
+    let json = json!({ "id": lock.id(), "state": state.address(), "lasting": lasting });
+    // A lock whose id nobody has seen, or that is no longer wanted, is given back.
+    let announced = match signals.interrupt().is_stopped() {
+        true => Err(Error::new(ErrorKind::Interrupted, "interrupted, so the lock was given back")),
+        false => context.output.result(lock.id(), json),
+    };
+    if announced.is_ok() && lasting {
+        let id = signals.during(lock.leave_locked()).await?;
+        let workspace = context.workspace()?;
+        let command =
+            shell_words::join(["tflatch", "force-unlock", "--workspace", &workspace, id.as_str()]);
+        stderr::note(format_args!("locked until someone runs: {command}"));
+        return Ok(());
+    }
+    if announced.is_ok() {
+        stderr::note(
+            "a local lock ends with its process, so this stays running; interrupt it to unlock",
+        );
+        let interrupt = signals.interrupt();
+        signals.during(interrupt.stopped()).await;
+    }
+    announced.and(signals.during(lock.release()).await)
+}
+
+pub(super) async fn exec(context: &Context, arguments: &Exec) -> Result<ExitCode> {
+    let Some((name, rest)) = arguments.command.split_first() else { return Ok(ExitCode::FAILURE) };
+    let program = Program::named(name)?;
+    let state = lockable_state(context).await?;
+    let (options, mut signals) = context.prepare_to_lock(&state)?;
+    let options = options.operation("exec");
+
+    let status = if arguments.shared {
+        let lock = signals.during(state.lock_shared(&options)).await?;
+        let status = program.run(rest, &mut signals, async { drop(lock.lost().await) }).await;
+        signals.during(lock.release()).await.and(status)
+    } else {
+        let lock = signals.during(state.lock_exclusive(&options)).await?;
+        let status = program.run(rest, &mut signals, std::future::pending()).await;
+        signals.during(lock.release()).await.and(status)
+    };
+    status.map(child::exit_like)
+}

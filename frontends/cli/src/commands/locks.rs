@@ -1,0 +1,241 @@
+//! `tflatch locks`.
+
+use std::io::{IsTerminal, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anstyle::Style;
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+use tflatch::{Backend, Error, LockReport, Mode, Participant, Result};
+use tflatch_backend::text::{escape, format_duration};
+
+use super::Context;
+use crate::arguments::Locks;
+use crate::ui::table::Table;
+use crate::ui::{self, BAD, DOUBTFUL, HEADING, Output, error_json};
+
+/// Each workspace takes two or three requests in a row.
+const CONCURRENT_WORKSPACES: usize = 64;
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+/// For [`Locks::all`], which makes requests for every workspace each time.
+const WATCH_ALL_INTERVAL: Duration = Duration::from_secs(5);
+
+pub(super) async fn run(context: &Context, arguments: &Locks) -> Result<ExitCode> {
+    let backend = context.backend().await?;
+    let only = if arguments.all { None } else { Some(context.workspace()?) };
+    let mut view = View::read(backend.as_ref(), only.as_deref()).await?;
+    if !arguments.watch {
+        context.output.result(view.text(), view.json())?;
+        return Ok(if view.is_whole() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+    }
+
+    let redraws = context.output == Output::Text && std::io::stdout().is_terminal();
+    let mut shown = None;
+    loop {
+        if redraws {
+            let _ = std::io::stdout().write_all(b"\x1b[H\x1b[2J");
+        }
+        let situation = Some(view.situation());
+        if redraws || situation != shown {
+            context.output.result(format!("{}\n", view.text()), view.json())?;
+            shown = situation;
+        }
+        tokio::time::sleep(if arguments.all { WATCH_ALL_INTERVAL } else { WATCH_INTERVAL }).await;
+        // A watch outlasts an outage.
+        view = View::read(backend.as_ref(), only.as_deref()).await.unwrap_or_else(|error| View {
+            workspaces: Vec::new(),
+            incomplete: Some(error),
+            lists_free: false,
+        });
+    }
+}
+
+struct View {
+    workspaces: Vec<Workspace>,
+    incomplete: Option<Error>,
+    /// Among many workspaces, the text leaves out those that are free.
+    lists_free: bool,
+}
+
+struct Workspace {
+    name: String,
+    address: String,
+    report: Result<LockReport>,
+}
+
+impl Workspace {
+    async fn read(backend: &dyn Backend, name: String) -> Self {
+        match backend.state(&name) {
+            Ok(state) => Self { name, address: state.address(), report: state.locks().await },
+            Err(error) => Self { name, address: String::new(), report: Err(error) },
+        }
+    }
+
+    fn error(&self) -> Option<&Error> {
+        self.report.as_ref().map_or_else(Some, |report| report.ledger_error.as_ref())
+    }
+
+    fn is_free(&self) -> bool {
+        self.error().is_none() && self.report.as_ref().is_ok_and(LockReport::is_free)
+    }
+
+    fn text(&self) -> String {
+        let (name, address) = (escape(&self.name), escape(&self.address));
+        let state = if self.is_free() { ": not locked" } else { "" };
+        let mut lines = vec![format!("{HEADING}{name}{HEADING:#} ({address}){state}")];
+        if let Ok(report) = &self.report {
+            lines.extend(table(report, |_| true).lines().map(|line| format!("  {line}")));
+            let stale = report.holders.iter().filter(|holder| holder.stale && holder.native);
+            lines.extend(stale.filter_map(|holder| holder.id.as_ref()).map(|id| {
+                let command = shell_words::join([
+                    "tflatch",
+                    "force-unlock",
+                    "--workspace",
+                    &name,
+                    &escape(id.as_str()),
+                ]);
+                format!("  {DOUBTFUL}If its holder has died, free it with: {command}{DOUBTFUL:#}")
+            }));
+        }
+        lines.extend(self.error().map(|error| format!("  {BAD}{error}{BAD:#}")));
+        lines.join("\n")
+    }
+
+    fn json(&self) -> Value {
+        let list = |pick: fn(&LockReport) -> &Vec<Participant>| -> Vec<Value> {
+            self.report.iter().flat_map(pick).map(participant_json).collect()
+        };
+        json!({
+            "name": self.name,
+            "state": self.address,
+            "holders": list(|report| &report.holders),
+            "queue": list(|report| &report.queue),
+            "error": self.error().map(error_json),
+        })
+    }
+}
+
+impl View {
+    async fn read(backend: &dyn Backend, only: Option<&str>) -> Result<Self> {
+        if let Some(name) = only {
+            let workspace = Workspace::read(backend, name.to_owned()).await;
+            workspace.report.as_ref().map_err(Clone::clone)?;
+            return Ok(Self { workspaces: vec![workspace], incomplete: None, lists_free: true });
+        }
+        let listing = backend.workspaces().await?;
+        let (total, progress) = (listing.names.len() as u64, ui::progress::scan());
+        let reads = stream::iter(listing.names).map(|name| Workspace::read(backend, name));
+        let counted = reads.buffered(CONCURRENT_WORKSPACES).zip(stream::iter(1..)).map(
+            |(workspace, done)| {
+                progress(done, total);
+                workspace
+            },
+        );
+        Ok(Self {
+            workspaces: counted.collect().await,
+            incomplete: listing.incomplete,
+            lists_free: false,
+        })
+    }
+
+    fn is_whole(&self) -> bool {
+        self.incomplete.is_none()
+            && self.workspaces.iter().all(|workspace| workspace.error().is_none())
+    }
+
+    fn text(&self) -> String {
+        let listed =
+            self.workspaces.iter().filter(|workspace| self.lists_free || !workspace.is_free());
+        let mut parts: Vec<String> = listed.map(Workspace::text).collect();
+        let (free, total) = (self.workspaces.len() - parts.len(), self.workspaces.len());
+        if !self.lists_free && total > 0 {
+            parts.push(format!("{free} of {total} workspaces are not locked."));
+        }
+        parts.extend(
+            self.incomplete
+                .iter()
+                .map(|error| format!("{BAD}This list is incomplete: {error}{BAD:#}")),
+        );
+        parts.join("\n\n")
+    }
+
+    fn json(&self) -> Value {
+        let workspaces: Vec<Value> = self.workspaces.iter().map(Workspace::json).collect();
+        json!({ "workspaces": workspaces, "incomplete": self.incomplete.as_ref().map(error_json) })
+    }
+
+    /// All but the ages, which change by themselves.
+    fn situation(&self) -> Value {
+        let mut json = self.json();
+        for workspace in json["workspaces"].as_array_mut().into_iter().flatten() {
+            for list in ["holders", "queue"] {
+                for participant in workspace[list].as_array_mut().into_iter().flatten() {
+                    participant["age_seconds"].take();
+                    participant["renewed_seconds_ago"].take();
+                }
+            }
+        }
+        json
+    }
+}
+
+/// The chosen holders and waiters under a heading; nothing if there are none.
+pub(super) fn table(report: &LockReport, chosen: impl Fn(&Participant) -> bool) -> Table {
+    let holders = report.holders.iter().map(|holder| match (holder.native, holder.mode) {
+        (true, Mode::Shared) => ("group".to_owned(), holder),
+        _ => ("holds".to_owned(), holder),
+    });
+    let waiters =
+        report.queue.iter().zip(1..).map(|(waiter, place)| (format!("waits {place}"), waiter));
+    let mut table = Table::default();
+    for (index, (status, who)) in holders.chain(waiters).filter(|(_, who)| chosen(who)).enumerate()
+    {
+        if index == 0 {
+            table.row(
+                HEADING,
+                ["STATUS", "ID", "MODE", "WHO", "OPERATION", "AGE", "RENEWED", "NOTE"],
+            );
+        }
+        let or_dash =
+            |text: Option<String>| text.filter(|text| !text.is_empty()).unwrap_or("-".into());
+        let note = match (&who.id, who.stale, who.reason.as_str()) {
+            (None, ..) => "unknown holder; only force-unlock --all frees it".to_owned(),
+            _ if who.who.is_empty() && who.operation.is_empty() => "unknown holder".to_owned(),
+            (_, true, reason) => format!("probably stale {reason}"),
+            (_, false, reason) => reason.to_owned(),
+        };
+        table.row(
+            if who.stale { DOUBTFUL } else { Style::new() },
+            [
+                &status,
+                &or_dash(who.id.as_ref().map(ToString::to_string)),
+                mode(who),
+                &or_dash(Some(who.who.clone())),
+                &or_dash(Some(who.command())),
+                &or_dash(who.age.map(format_duration)),
+                &or_dash(who.renewed.map(|ago| format!("{} ago", format_duration(ago)))),
+                &note,
+            ],
+        );
+    }
+    table
+}
+
+fn mode(participant: &Participant) -> &'static str {
+    if participant.mode == Mode::Shared { "shared" } else { "exclusive" }
+}
+
+pub(super) fn participant_json(participant: &Participant) -> Value {
+    json!({
+        "id": participant.id,
+        "mode": mode(participant),
+        "native": participant.native,
+        "who": participant.who,
+        "operation": participant.operation,
+        "reason": participant.reason,
+        "age_seconds": participant.age.map(|age| age.as_secs()),
+        "renewed_seconds_ago": participant.renewed.map(|ago| ago.as_secs()),
+        "stale": participant.stale,
+    })
+}

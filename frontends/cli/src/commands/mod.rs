@@ -1,0 +1,135 @@
+//! tflatch's own commands. They need neither Terraform nor `init`.
+
+mod doctor;
+mod hold;
+mod locks;
+mod state;
+pub mod unlock;
+mod workspace;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use serde_json::json;
+use tflatch::{Backend, BackendConfig, Error, ErrorKind, LockOptions, Result, State};
+use tflatch_config::Workdir;
+
+use crate::arguments::{self, Cli, Command, Common};
+use crate::child::Signals;
+use crate::ui::{self, Output, stderr};
+use crate::variables;
+
+pub fn run(arguments: Vec<OsString>) -> ExitCode {
+    let arguments = arguments::with_two_dashes(arguments);
+    // Looked for by hand, so that they also govern a complaint about the other arguments.
+    let has =
+        |flag: &str| arguments.iter().take_while(|argument| *argument != "--").any(|a| a == flag);
+    let output = if has("--json") { Output::Json } else { Output::Text };
+    if has("--no-color") {
+        anstream::ColorChoice::Never.write_global();
+    }
+    let result = match Cli::try_parse_from(&arguments) {
+        Ok(Cli { command, common }) => crate::block_on(dispatch(command, common, output)),
+        Err(outcome) => usage(&outcome, output),
+    };
+    result.unwrap_or_else(|error| output.fail(&error))
+}
+
+fn usage(outcome: &clap::Error, output: Output) -> Result<ExitCode> {
+    if outcome.use_stderr() && output == Output::Json {
+        let text = outcome.to_string();
+        let complaint = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+        let message = complaint.split_whitespace().collect::<Vec<_>>().join(" ");
+        return Err(Error::new(ErrorKind::Invalid, message).with_hint("See `tflatch --help`."));
+    }
+    let printed = outcome.print().is_ok();
+    Ok(if printed && !outcome.use_stderr() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn dispatch(command: Command, common: Common, output: Output) -> Result<ExitCode> {
+    if let Some(directory) = &common.chdir {
+        std::env::set_current_dir(directory).map_err(|cause| {
+            Error::io(format!("cannot enter {}", directory.display()), &cause)
+                .with_hint("Check --chdir.")
+        })?;
+    }
+    let workdir = Workdir::new(".", |name| std::env::var_os(name));
+    let context = Context { common, workdir, output };
+    let succeeded = |()| ExitCode::SUCCESS;
+    match command {
+        Command::Locks(arguments) => locks::run(&context, &arguments).await,
+        Command::ForceUnlock(arguments) => {
+            unlock::run(&context.state().await?, &arguments, output).await.map(succeeded)
+        }
+        Command::Lock(arguments) => hold::lock(&context, &arguments).await.map(succeeded),
+        Command::Exec(arguments) => hold::exec(&context, &arguments).await,
+        Command::Workspace(command) => workspace::run(&context, command).await.map(succeeded),
+        Command::State(command) => state::run(&context, command).await.map(succeeded),
+        Command::Doctor => doctor::run(&context).await,
+        Command::Completions { shell } => completions(shell, output).map(succeeded),
+        Command::Terraform(_) | Command::Tofu(_) => Err(Error::new(
+            ErrorKind::Invalid,
+            "tflatch's own options do not apply to a wrapped tool",
+        )
+        .with_hint("Put the tool's name first, and its own options after that.")),
+    }
+}
+
+fn completions(shell: clap_complete::Shell, output: Output) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "tflatch", &mut script);
+    let script = String::from_utf8_lossy(&script);
+    output.result(script.trim_end(), json!({ "script": script }))
+}
+
+/// What every command starts from.
+struct Context {
+    common: Common,
+    workdir: Workdir,
+    output: Output,
+}
+
+impl Context {
+    fn config(&self) -> Result<BackendConfig> {
+        let found = self.workdir.find_backend(&self.common.backend_config)?;
+        found.warning.iter().for_each(stderr::warning);
+        Ok(found.config)
+    }
+
+    async fn backend(&self) -> Result<Box<dyn Backend>> {
+        let backend = tflatch::open(&self.config()?).await?;
+        backend.warnings().iter().for_each(stderr::warning);
+        Ok(backend)
+    }
+
+    fn workspace(&self) -> Result<String> {
+        self.common.workspace.clone().map_or_else(|| self.workdir.workspace(), Ok)
+    }
+
+    async fn state(&self) -> Result<State> {
+        Ok(self.backend().await?.state(&self.workspace()?)?.on_transfer(ui::progress::transfer()))
+    }
+
+    /// From here on an interrupt no longer ends the process, but the wait.
+    fn prepare_to_lock(&self, state: &State) -> Result<(LockOptions, Signals)> {
+        let timeout = self.common.lock_timeout.map_or_else(variables::lock_timeout, Ok)?;
+        let signals = Signals::listen()?;
+        let options = variables::lock_options()?.timeout(timeout).interrupt(signals.interrupt());
+        Ok((options.on_wait(stderr::waiting(state.address())), signals))
+    }
+}
+
+/// Reads and checks a state from a file, or from stdin for `-`.
+async fn read_state_file(path: &Path) -> Result<tflatch::StateFile> {
+    if path == Path::new("-") {
+        return tflatch::StateFile::read(tokio::io::stdin(), "stdin").await;
+    }
+    let name = path.display().to_string();
+    let file = tokio::fs::File::open(path).await;
+    let file = file.map_err(|cause| {
+        Error::io(format!("cannot read {name}"), &cause).with_hint("Check the path.")
+    })?;
+    tflatch::StateFile::read(file, &name).await
+}

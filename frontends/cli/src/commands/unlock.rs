@@ -1,0 +1,69 @@
+//! `tflatch force-unlock`.
+
+use serde_json::{Value, json};
+use tflatch::{ErrorKind, LockId, LockReport, Mode, Participant, Result, State};
+use tflatch_backend::text::escape;
+
+use super::locks::{participant_json, table};
+use crate::arguments::ForceUnlock;
+use crate::ui::{self, Output, stderr};
+
+pub(super) async fn run(state: &State, arguments: &ForceUnlock, output: Output) -> Result<()> {
+    let id = arguments.id.as_deref().map(|id| LockId::from(id.trim()));
+    free(state, &state.locks().await?, id.as_ref(), arguments.force, output).await
+}
+
+/// Frees `id`, or everything in `report`, after showing what that is.
+pub async fn free(
+    state: &State,
+    report: &LockReport,
+    id: Option<&LockId>,
+    force: bool,
+    output: Output,
+) -> Result<()> {
+    let address = state.address();
+    let target =
+        id.map(|id| report.find(id).ok_or_else(|| report.not_found(id, &address))).transpose()?;
+    let goes = |who: &Participant| {
+        target.is_none_or(|target| who == target || shares(report, target, who))
+    };
+    let freed: Vec<Value> = report
+        .holders
+        .iter()
+        .chain(&report.queue)
+        .filter(|who| goes(who))
+        .map(participant_json)
+        .collect();
+    let ledger_error = report.ledger_error.as_ref().filter(|_| target.is_none());
+    let damaged = ledger_error.filter(|error| error.kind() == ErrorKind::Corrupt);
+    let json = json!({ "state": address, "freed": freed, "ledger_cleared": damaged.is_some() });
+    let address = escape(&address);
+    if report.is_free() {
+        return ledger_error
+            .cloned()
+            .map_or_else(|| output.result(format!("{address} is not locked."), json), Err);
+    }
+
+    let mut lines = vec![format!("this frees, on {address}:")];
+    lines.extend(table(report, goes).lines());
+    lines
+        .extend(damaged.map(|error| format!("a ledger that will be cleared: {}", error.message())));
+    stderr::note(lines.join("\n  "));
+    if !force {
+        ui::confirm("If a holder is still running, it and the next one may damage the state.")
+            .await?;
+    }
+    match id {
+        Some(id) => state.force_unlock(id).await?,
+        None => state.force_unlock_all(report).await?,
+    }
+    output.result(
+        format!("Freed {} on {address}.", id.map_or("everything".into(), |id| escape(id.as_str()))),
+        json,
+    )
+}
+
+/// Whether `who` is one of the readers that the lock `target` stands for.
+fn shares(report: &LockReport, target: &Participant, who: &Participant) -> bool {
+    target.native && target.mode == Mode::Shared && !who.native && report.holders.contains(who)
+}

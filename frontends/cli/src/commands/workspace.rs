@@ -1,0 +1,104 @@
+//! `tflatch workspace`. The first line of each result is what scripts know from stock.
+
+use std::path::Path;
+
+use serde_json::json;
+use tflatch::{Backend, Deletion, Error, ErrorKind, Result};
+use tflatch_backend::text::escape;
+
+use super::{Context, read_state_file};
+use crate::arguments::Workspace;
+use crate::ui::{error_json, stderr};
+
+pub(super) async fn run(context: &Context, command: Workspace) -> Result<()> {
+    match command {
+        Workspace::List => list(context).await,
+        Workspace::Show => {
+            let name = context.workspace()?;
+            tflatch_backend::Workspace::new(&name)?;
+            context.output.result(&name, json!({ "workspace": name }))
+        }
+        Workspace::New { name, state } => {
+            if context.workdir.imposed_workspace().is_some_and(|imposed| imposed != name) {
+                return Err(imposed("create another workspace"));
+            }
+            create(context, context.backend().await?.as_ref(), &name, state.as_deref()).await
+        }
+        Workspace::Select { name, or_create } => select(context, &name, or_create).await,
+        Workspace::Delete { name, force } => delete(context, &name, force).await,
+    }
+}
+
+fn imposed(action: &str) -> Error {
+    Error::new(ErrorKind::Invalid, format!("cannot {action} while TF_WORKSPACE is set"))
+        .with_hint("Unset TF_WORKSPACE, or change it.")
+}
+
+async fn list(context: &Context) -> Result<()> {
+    let selected = context.workspace()?;
+    let listing = context.backend().await?.workspaces().await?;
+    let line =
+        |name: &String| format!("{} {}\n", if *name == selected { '*' } else { ' ' }, escape(name));
+    let incomplete = listing.incomplete.as_ref();
+    context.output.result(
+        listing.names.iter().map(line).collect::<String>(),
+        json!({ "workspaces": listing.names, "selected": selected, "incomplete": incomplete.map(error_json) }),
+    )?;
+    if let Some(error) = incomplete {
+        stderr::warning(format_args!("this list is incomplete: {error}"));
+    }
+    Ok(())
+}
+
+async fn create(
+    context: &Context,
+    backend: &dyn Backend,
+    name: &str,
+    from: Option<&Path>,
+) -> Result<()> {
+    let state = backend.state(name)?;
+    let initial = match from {
+        Some(path) => Some(read_state_file(path).await?),
+        None => None,
+    };
+    let (options, mut signals) = context.prepare_to_lock(&state)?;
+    signals.during(backend.create_workspace(name, initial.as_ref(), &options)).await?;
+    context.workdir.select_workspace(name)?;
+    let text = format!("Created and switched to workspace \"{name}\"!");
+    context.output.result(text, json!({ "workspace": name, "created": true }))
+}
+
+async fn select(context: &Context, name: &str, or_create: bool) -> Result<()> {
+    if context.workdir.imposed_workspace().is_some() {
+        return Err(imposed("select a workspace"));
+    }
+    let backend = context.backend().await?;
+    if !backend.state(name)?.exists().await? {
+        if or_create {
+            return create(context, backend.as_ref(), name, None).await;
+        }
+        return Err(Error::new(
+            ErrorKind::NotFound,
+            format!("workspace \"{name}\" does not exist"),
+        )
+        .with_hint("Check the name with `tflatch workspace list`, or add --or-create."));
+    }
+    context.workdir.select_workspace(name)?;
+    let text = format!("Switched to workspace \"{name}\".");
+    context.output.result(text, json!({ "workspace": name, "created": false }))
+}
+
+async fn delete(context: &Context, name: &str, force: bool) -> Result<()> {
+    let backend = context.backend().await?;
+    let state = backend.state(name)?;
+    // Stock would create it again on its next run here.
+    if name != tflatch::DEFAULT_WORKSPACE && context.workdir.workspace()? == name {
+        return Err(Error::new(ErrorKind::Invalid, format!("cannot delete workspace \"{name}\""))
+            .because("it is the selected one")
+            .with_hint("Select another workspace first."));
+    }
+    let what = if force { Deletion::Force } else { Deletion::IfEmpty };
+    let (options, mut signals) = context.prepare_to_lock(&state)?;
+    signals.during(backend.delete_workspace(name, what, &options)).await?;
+    context.output.result(format!("Deleted workspace \"{name}\"!"), json!({ "workspace": name }))
+}

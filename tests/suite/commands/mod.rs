@@ -1,0 +1,63 @@
+//! tflatch's own commands. Unless a case says otherwise, there is no Terraform and no `init`.
+
+mod doctor;
+mod locks;
+mod output;
+mod state;
+mod unlock;
+mod workspace;
+
+use std::path::Path;
+
+use libtest_mimic::Trial;
+use regex_lite::Regex;
+use tflatch_tests::process::Output;
+use tflatch_tests::project::{Project, Tool};
+use tflatch_tests::sites::{Site, s3};
+
+pub fn trials() -> Vec<Trial> {
+    let modules = [
+        doctor::trials,
+        locks::trials,
+        output::trials,
+        state::trials,
+        unlock::trials,
+        workspace::trials,
+    ];
+    modules.into_iter().flat_map(|trials| trials()).collect()
+}
+
+/// A directory with the site's backend block.
+fn directory(site: Site) -> Project {
+    Project::new(site, Tool::Tofu)
+}
+
+async fn on_s3(locks: s3::Locks) -> Site {
+    s3::site(s3::Service::main(), locks).await
+}
+
+/// Compares the outputs with `snapshots/<name>.txt`. `UPDATE_EXPECT=1` rewrites that file.
+fn assert_snapshot(name: &str, outputs: &[&Output]) {
+    // Ids keep their length, so that the columns still line up.
+    let varying = [
+        (r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx"),
+        (r"\bt[0-9a-f]{16}\b", "SITE"),
+        (r"doctor-[0-9a-f]{12}", "doctor-SCRATCH"),
+        (r"127\.0\.0\.1:\d+", "LOOPBACK"),
+        (r"(  |for |waited )\ds\b", "${1}Ns"),
+        (r#"(_seconds|_ago)":\d+"#, r#"${1}":N"#),
+    ];
+    let show = |output: &&Output| {
+        let Output { status, stdout, stderr, .. } = output;
+        format!("=== {status}\n--- stdout\n{stdout}--- stderr\n{stderr}")
+    };
+    let text = varying.iter().fold(
+        outputs.iter().map(show).collect::<String>(),
+        |text, (pattern, fixed)| {
+            Regex::new(pattern).unwrap().replace_all(&text, *fixed).into_owned()
+        },
+    );
+    let path =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("suite/commands/snapshots/{name}.txt"));
+    expect_test::expect_file![path].assert_eq(&text);
+}

@@ -1,0 +1,150 @@
+//! Exactly what the commands print.
+
+use libtest_mimic::Trial;
+use tflatch_tests::assert_mentions;
+use tflatch_tests::process::Output;
+use tflatch_tests::project::Project;
+use tflatch_tests::sites::local;
+use tflatch_tests::sites::s3::{Locks, Service, Store};
+
+use super::state::state_with;
+use super::{assert_snapshot, directory, on_s3};
+use crate::conformance::{at_once, existing};
+
+pub fn trials() -> Vec<Trial> {
+    crate::once(cases![
+        help,
+        locks_and_force_unlock,
+        workspaces_and_states,
+        doctor,
+        errors,
+        a_records_text_cannot_drive_the_terminal,
+        colours_can_be_forced_and_refused,
+        completions_cover_the_commands,
+    ])
+}
+
+async fn run_all(project: &Project, lines: &[&str]) -> Vec<Output> {
+    let mut outputs = Vec::new();
+    for line in lines {
+        outputs.push(project.tflatch(line).output().await);
+    }
+    outputs
+}
+
+async fn snapshot(name: &str, project: &Project, lines: &[&str]) {
+    assert_snapshot(name, &run_all(project, lines).await.iter().collect::<Vec<_>>());
+}
+
+async fn help((): ()) {
+    let lines = ["-help", "locks --help", "force-unlock -h", "exec -h", "workspace -h", "state -h"];
+    snapshot("help", &directory(local::site().await), &lines).await;
+}
+
+async fn locks_and_force_unlock((): ()) {
+    let project = directory(on_s3(Locks::Both).await);
+    let state = existing(&project.site).await;
+    let _readers = [
+        state.lock_shared(&at_once().who("ci@runner-1")).await.unwrap(),
+        state.lock_shared(&at_once().who("ci@runner-2")).await.unwrap(),
+    ];
+    let lines = [
+        "locks",
+        "locks --json",
+        "force-unlock --all",
+        "force-unlock --all --force --json",
+        "locks",
+        "locks --all",
+    ];
+    snapshot("locks", &project, &lines).await;
+}
+
+async fn workspaces_and_states((): ()) {
+    let project = directory(on_s3(Locks::Table).await);
+    std::fs::write(project.path("new.json"), state_with(3, "a", "value")).unwrap();
+    let lines = [
+        "workspace new blue",
+        "workspace new green --json",
+        "workspace select blue",
+        "workspace list",
+        "workspace list --json",
+        "workspace show --json",
+        "state push new.json",
+        "state push new.json",
+        "state push new.json --json",
+        "state repair-digest",
+        "state repair-digest --json",
+        "workspace delete green",
+        "state pull --workspace green",
+        "lock --reason freeze --json",
+    ];
+    snapshot("workspaces-and-states", &project, &lines).await;
+}
+
+async fn doctor((): ()) {
+    snapshot("doctor", &directory(on_s3(Locks::Both).await), &["doctor"]).await;
+}
+
+async fn errors((): ()) {
+    let project = directory(on_s3(Locks::File).await);
+    let lines = [
+        "force-unlock wrong",
+        "force-unlock wrong --json",
+        "force-unlock --json",
+        "lokcs --json",
+        "locks --lock-timeout 5 --json",
+        "locks --chdir nowhere --json",
+        "locks --backend-config use_lokfile=true",
+        "locks --workspace ../up",
+        "--chdir=. tofu plan",
+    ];
+    snapshot("errors", &project, &lines).await;
+}
+
+async fn a_records_text_cannot_drive_the_terminal((): ()) {
+    let project = directory(on_s3(Locks::File).await);
+    let nasty = "\u{1b}]0;title\u{7}\r\n\u{9b}2J\u{7f}\u{202e}";
+    let record = serde_json::json!({
+        "ID": format!("$(id); {nasty}"), "Who": nasty, "Operation": nasty, "Created": "2000-01-01T00:00:00Z",
+    });
+    let store = Store::of(&project.site, Service::main(), Locks::File).await;
+    store.put_object("default", ".tflock", record.to_string().as_bytes()).await;
+
+    let outputs = run_all(
+        &project,
+        &["locks", "locks --json", "exec --shared -- /bin/true", "doctor", "force-unlock --all"],
+    )
+    .await;
+    for output in &outputs {
+        let text = format!("{}{}", output.stdout, output.stderr);
+        assert_mentions(&text, &["]0;title"]);
+        assert!(text.chars().all(|c| c == '\n' || c.is_ascii() && !c.is_control()), "{text:?}");
+    }
+    // A command that is offered for pasting must not run anything either.
+    assert_mentions(&outputs[0].stdout, &["probably stale", "--workspace default '$(id); "]);
+    assert_mentions(&outputs[2].stderr, &["force-unlock '$(id); "]);
+    assert_eq!(outputs[1].json()["workspaces"][0]["holders"][0]["who"], nasty);
+}
+
+async fn colours_can_be_forced_and_refused((): ()) {
+    let project = directory(local::site().await);
+    for line in ["doctor", "force-unlock wrong"] {
+        let is_coloured = async |launch: tflatch_tests::project::Launch| {
+            let output = launch.output().await;
+            output.stdout.contains('\x1b') || output.stderr.contains('\x1b')
+        };
+        let forced = || project.tflatch(line).env("CLICOLOR_FORCE", "1");
+        assert!(is_coloured(forced()).await);
+        assert!(!is_coloured(forced().env("NO_COLOR", "1")).await);
+        assert!(!is_coloured(forced().args("-no-color")).await);
+        assert!(!is_coloured(project.tflatch(line)).await);
+    }
+}
+
+async fn completions_cover_the_commands((): ()) {
+    let project = directory(local::site().await);
+    for shell in ["bash", "zsh", "fish", "powershell", "elvish"] {
+        let script = project.tflatch("completions").arg(shell).output().await.succeeds().stdout;
+        assert_mentions(script, &["force-unlock", "repair-digest", "backend-config"]);
+    }
+}

@@ -1,0 +1,204 @@
+//! `state pull`, `state push` and `state repair-digest`.
+
+use std::fs;
+
+use libtest_mimic::Trial;
+use serde_json::{Value, json};
+use tflatch_tests::assert_mentions;
+use tflatch_tests::project::Project;
+use tflatch_tests::sites::s3::{Locks, Service, Store};
+use tflatch_tests::sites::{Site, local};
+
+use super::{directory, on_s3};
+use crate::conformance::{EMPTY, at_once, store};
+use crate::interop::APPLY;
+
+pub fn trials() -> Vec<Trial> {
+    let trials = [
+        crate::on_each_site(cases![a_push_needs_the_lock_and_a_pull_does_not]),
+        crate::in_each_project(cases![what_one_pulls_the_other_can_push]),
+        crate::once(cases![
+            a_push_makes_stocks_checks,
+            what_is_no_whole_state_is_never_pushed,
+            a_restored_version_names_both_digests_and_can_be_repaired,
+            a_repair_accepts_only_what_it_showed,
+        ]),
+    ];
+    trials.into_iter().flatten().collect()
+}
+
+pub fn state_with(serial: u64, lineage: &str, value: &str) -> String {
+    let outputs = format!(r#"{{"o":{{"value":"{value}","type":"string"}}}}"#);
+    format!(
+        r#"{{"version":4,"serial":{serial},"lineage":"{lineage}","outputs":{outputs},"resources":[]}}"#
+    )
+}
+
+fn encrypted(serial: u64) -> String {
+    json!({ "serial": serial, "lineage": "a", "encrypted_data": "AA==", "encryption_version": "v0" }).to_string()
+}
+
+async fn a_push_needs_the_lock_and_a_pull_does_not(site: Site) {
+    let project = directory(site);
+    let first = state_with(1, "a", "é");
+    assert_eq!(
+        project.tflatch("state push --json -").fed(&first).await.succeeds().json()["stored"],
+        true
+    );
+
+    let reader = project.site.state("default").await.lock_shared(&at_once()).await.unwrap();
+    fs::write(project.path("next.json"), state_with(2, "a", "next")).unwrap();
+    assert_mentions(
+        project.tflatch("state push next.json").output().await.exits(1).stderr,
+        &["cannot lock"],
+    );
+    let push = project.tflatch("state push -lock-timeout=2m next.json").spawn();
+    push.reports("place 1").await;
+    assert_eq!(project.tflatch("state pull").output().await.succeeds().stdout, first);
+    reader.release().await.unwrap();
+    push.finish().await.succeeds();
+    assert_eq!(
+        project.tflatch("state pull").output().await.succeeds().stdout,
+        state_with(2, "a", "next")
+    );
+    project.site.assert_unlocked("default").await;
+}
+
+async fn what_one_pulls_the_other_can_push(project: Project) {
+    project.stock(APPLY).output().await.succeeds();
+    let ours = project.tflatch("state pull").output().await.succeeds().stdout;
+    assert_eq!(ours.as_bytes(), project.site.raw.state("default").await.unwrap());
+    project.stock("state push -").fed(&ours).await.succeeds();
+
+    let theirs = project.stock("state pull").output().await.succeeds().stdout;
+    let theirs = &theirs[theirs.find('{').unwrap()..=theirs.rfind('}').unwrap()];
+    assert_eq!(
+        project.tflatch("state push --json -").fed(theirs).await.succeeds().json()["stored"],
+        false
+    );
+
+    let mut edited: Value = serde_json::from_str(theirs).unwrap();
+    edited["outputs"]["value"]["value"] = "edited".into();
+    edited["serial"] = (edited["serial"].as_u64().unwrap() + 1).into();
+    let as_windows_saves_it = format!("\u{feff}{edited:#}").replace('\n', "\r\n");
+    project.tflatch("state push -").fed(as_windows_saves_it).await.succeeds();
+    assert_eq!(project.stock("output -raw value").output().await.succeeds().stdout, "edited");
+}
+
+async fn a_push_makes_stocks_checks((): ()) {
+    let project = directory(local::site().await);
+    let stored = state_with(5, "a", "old");
+    let reformatted = format!("{:#}", serde_json::from_str::<Value>(&stored).unwrap());
+    let empty = String::from_utf8(EMPTY.to_vec()).unwrap();
+    let cases = [
+        (&empty, state_with(0, "other", "new"), Ok(true)),
+        (&stored, state_with(6, "a", "new"), Ok(true)),
+        (&stored, state_with(1, "", "new"), Ok(true)),
+        (&state_with(5, "", "old"), state_with(1, "b", "new"), Ok(true)),
+        (&stored, encrypted(6), Ok(true)),
+        (&encrypted(5), encrypted(6), Ok(true)),
+        (&stored, stored.clone(), Ok(false)),
+        (&stored, reformatted, Ok(false)),
+        (&stored, state_with(5, "a", "new"), Err("same serial, 5, but other content")),
+        (&stored, state_with(4, "a", "old"), Err("serial is 5, newer than the file's 4")),
+        (&stored, state_with(9, "b", "old"), Err("lineage is \"a\", and the file's is \"b\"")),
+        (&encrypted(5), state_with(6, "a", "new"), Err("plain text")),
+        (&"{".to_owned(), state_with(6, "a", "new"), Err("cannot be compared")),
+    ];
+    let raw = &project.site.raw;
+    for (before, pushed, expected) in cases {
+        raw.put_state("default", before.as_bytes()).await;
+        let output = project.tflatch("state push --json -").fed(&pushed).await;
+        let after = if expected == Ok(true) { &pushed } else { before };
+        assert_eq!(raw.state("default").await.unwrap(), after.as_bytes(), "{output}");
+        match expected {
+            Ok(stored) => assert_eq!(output.succeeds().json()["stored"], stored),
+            Err(reason) => {
+                assert_mentions(
+                    output.exits(1).json()["error"]["message"].as_str().unwrap(),
+                    &[reason],
+                );
+                project.tflatch("state push -force -").fed(&pushed).await.succeeds();
+                assert_eq!(raw.state("default").await.unwrap(), pushed.as_bytes());
+            }
+        }
+    }
+}
+
+async fn what_is_no_whole_state_is_never_pushed((): ()) {
+    let project = directory(local::site().await);
+    let whole = state_with(9, "a", "hunter2");
+    let utf16: Vec<u8> =
+        format!("\u{feff}{whole}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let texts = [
+        ("", "ends early"),
+        (&whole[..whole.len() - 1], "ends early"),
+        (&whole.repeat(2), "malformed"),
+        (&format!("Warning: hunter2\n{whole}"), "malformed"),
+        (r#"[4,9,"a",null,null,null,null]"#, "malformed"),
+        (r#"{"version":4,"serial":"hunter2"}"#, "malformed"),
+        (r#"{"version":4}"#, "lacks a serial"),
+        (r#"{"format_version":"1.0","values":{}}"#, "no format version"),
+        (r#"{"version":3,"serial":1,"lineage":"a","backend":{}}"#, "format 3"),
+        (r#"{"encrypted_data":"AA==","encryption_version":"v0"}"#, "lacks a serial"),
+        (&"[".repeat(1 << 20), "malformed"),
+    ];
+    let inputs =
+        texts.iter().map(|(text, why)| (text.as_bytes(), *why)).chain([(&utf16[..], "UTF-16")]);
+    for (bytes, reason) in inputs {
+        fs::write(project.path("input"), bytes).unwrap();
+        let error = project.tflatch("state push --force input").output().await.exits(1).stderr;
+        assert_mentions(&error, &["input is not a state", reason]);
+        assert!(!error.contains("hunter2"), "{error}");
+    }
+    assert_eq!(project.site.raw.state("default").await, None);
+}
+
+async fn a_restored_version_names_both_digests_and_can_be_repaired((): ()) {
+    let project =
+        Project::init(on_s3(Locks::Table).await, tflatch_tests::project::Tool::Tofu).await;
+    let raw = Store::of(&project.site, Service::main(), Locks::Table).await;
+    let mut digests = Vec::new();
+    for serial in [1, 2] {
+        project
+            .tflatch("state push -")
+            .fed(state_with(serial, "a", &format!("v{serial}")))
+            .await
+            .succeeds();
+        digests.push(raw.item("default", "-md5", "Digest").await.unwrap());
+    }
+    assert_eq!(
+        project.tflatch("state repair-digest --json").output().await.succeeds().json()["repaired"],
+        false
+    );
+
+    raw.put_object("default", "", state_with(1, "a", "v1").as_bytes()).await;
+    let pull = project.tflatch("state pull").output().await.exits(1);
+    assert_eq!(pull.stdout, "");
+    let doctor = project.tflatch("doctor").output().await.exits(1);
+    for text in [pull.stderr, doctor.stdout] {
+        assert_mentions(text, &[&digests[0], &digests[1], "tflatch state repair-digest"]);
+    }
+    assert_mentions(
+        project.tflatch("state repair-digest").fed("no\n").await.exits(1).stderr,
+        &[&digests[0], &digests[1]],
+    );
+    assert_eq!(raw.item("default", "-md5", "Digest").await.unwrap(), digests[1]);
+    project.tflatch("state repair-digest").fed("yes\n").await.succeeds();
+    assert_eq!(project.stock("output -raw o").output().await.succeeds().stdout, "v1");
+
+    raw.put_object("default", "", b"").await;
+    project.tflatch("state repair-digest --force").output().await.succeeds();
+    assert_eq!(raw.item("default", "-md5", "Digest").await, None);
+}
+
+async fn a_repair_accepts_only_what_it_showed((): ()) {
+    let project = directory(on_s3(Locks::Table).await);
+    store(&project.site.state("default").await, b"first").await;
+    project.site.raw.put_state("default", b"shown").await;
+    let mut repair = project.tflatch("state repair-digest").spawn();
+    repair.reports("goes ahead").await;
+    project.site.raw.put_state("default", b"never shown").await;
+    repair.type_in("yes\n").await;
+    assert_mentions(repair.finish().await.exits(1).stderr, &["has changed since"]);
+}
