@@ -1,1 +1,76 @@
-//! tflatch's `gcs` backend.
+//! tflatch's `gcs` backend: states in Google Cloud Storage, locked by an object beside them.
+//!
+//! This crate serves the other tflatch crates. Programs should depend on `tflatch` instead.
+
+mod auth;
+mod bucket;
+mod classify;
+mod download;
+mod encryption;
+mod endpoint;
+mod layout;
+mod objects;
+mod settings;
+mod upload;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tflatch_backend::adapter::{Adapter, Locking, Page, Parts};
+use tflatch_backend::{Backend, BackendConfig, Result, Workspace};
+
+use crate::auth::Tokens;
+use crate::bucket::{Bucket, Object};
+use crate::encryption::Encryption;
+use crate::layout::Layout;
+use crate::objects::{LedgerObject, LockObject, StateInBucket};
+use crate::settings::GcsSettings;
+
+/// Opens the backend. Makes no request.
+pub fn open(config: &BackendConfig) -> Result<Box<dyn Backend>> {
+    let (settings, warnings) = GcsSettings::read(config)?;
+    let GcsSettings { bucket, layout, encryption, endpoint, http, sign_in } = settings;
+    let bucket = Arc::new(Bucket::new(bucket, endpoint, http, sign_in.map(Tokens::new)));
+    Ok(Box::new(Arc::new(Gcs { bucket, layout, encryption, warnings })))
+}
+
+struct Gcs {
+    bucket: Arc<Bucket>,
+    layout: Layout,
+    encryption: Encryption,
+    warnings: Vec<String>,
+}
+
+#[async_trait]
+impl Adapter for Gcs {
+    fn address(&self) -> String {
+        self.bucket.address(self.layout.prefix())
+    }
+
+    fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    fn parts(self: Arc<Self>, workspace: &Workspace) -> Parts {
+        let object = |name, encryption| Object { bucket: self.bucket.clone(), name, encryption };
+        let state = object(self.layout.state(workspace), self.encryption.clone());
+        // Stock reads the lock without a key, and so must anyone who only asks who holds it.
+        let lock = object(self.layout.lock(workspace), Encryption::BucketDefault);
+        let ledger = object(self.layout.ledger(workspace), Encryption::BucketDefault);
+        Parts {
+            state: Box::new(StateInBucket(state)),
+            digest: None,
+            locking: Some(Locking {
+                path: lock.address(),
+                ledger: Box::new(LedgerObject(ledger)),
+                locks: vec![Box::new(LockObject(lock))],
+            }),
+        }
+    }
+
+    async fn list(&self, page: Option<&str>) -> Result<Page> {
+        let (objects, next) = self.bucket.list(self.layout.prefix(), page).await?;
+        let names = objects.iter().filter_map(|name| self.layout.workspace_of(name));
+        Ok(Page { names: names.map(str::to_owned).collect(), next })
+    }
+}

@@ -1,0 +1,185 @@
+//! Google's credentials files.
+
+use std::path::PathBuf;
+
+use google_cloud_auth::credentials::service_account;
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::Value;
+use tflatch_backend::adapter::Settings;
+use tflatch_backend::{Error, ErrorKind, Result};
+
+use super::federation::ExternalAccount;
+use super::impersonation::Impersonation;
+use super::service::{Service, Token};
+use super::{CLOUD_SCOPE, Context};
+
+const TYPES: &str = "service_account, authorized_user, external_account, \
+    external_account_authorized_user or impersonated_service_account";
+
+pub(super) enum Credentials {
+    Json(String),
+    /// Read again for each token, as it may be replaced during a long hold.
+    File(PathBuf),
+}
+
+impl Credentials {
+    /// An error does not show `text`: what is neither JSON nor a file may be a mangled key.
+    pub(super) fn from_setting(settings: &Settings<'_>, text: String) -> Result<Self> {
+        if text.trim_start().starts_with('{') {
+            return Ok(Self::Json(text));
+        }
+        Some(settings.path(&text)).filter(|path| path.exists()).map(Self::File).ok_or_else(|| {
+            settings.invalid("credentials", "is neither JSON nor the path of a file").with_hint(
+                "Correct it in the backend block, GOOGLE_BACKEND_CREDENTIALS or GOOGLE_CREDENTIALS.",
+            )
+        })
+    }
+
+    /// Nor does an error show `path`: people put the key itself in this variable by mistake.
+    pub(super) fn from_variable(path: PathBuf) -> Result<Self> {
+        path.exists().then_some(Self::File(path)).ok_or_else(|| {
+            Error::new(ErrorKind::Invalid, "GOOGLE_APPLICATION_CREDENTIALS names no file")
+                .with_hint("Set it to the path of a credentials file, or unset it.")
+        })
+    }
+
+    pub(super) fn load(&self, universe: &str) -> Result<Loaded> {
+        let (origin, text) = match self {
+            Self::Json(text) => ("the gcs setting \"credentials\"".into(), Ok(text.clone())),
+            Self::File(path) => (path.display().to_string(), std::fs::read_to_string(path)),
+        };
+        let message = format!("cannot use the Google credentials in {origin}");
+        let hint = "Use a file as Google Cloud or gcloud wrote it.";
+        let text = text.map_err(|cause| Error::io(&message, &cause).with_hint(hint))?;
+        let invalid =
+            |cause| Error::new(ErrorKind::Invalid, &message).because(cause).with_hint(hint);
+        let json: Value = serde_json::from_str(&text).map_err(|cause| {
+            invalid(format!("malformed at line {}, column {}", cause.line(), cause.column()))
+        })?;
+        match json["universe_domain"].as_str() {
+            Some(own) if !own.is_empty() && own != universe => {
+                Err(invalid(format!("they are for {own}, not {universe}"))
+                    .with_hint("Set \"universe_domain\", or use other credentials."))
+            }
+            _ => Loaded::parse(json).map_err(invalid),
+        }
+    }
+
+    pub(super) async fn token(&self, context: &Context) -> Result<Token> {
+        self.load(&context.universe)?.token(context).await
+    }
+}
+
+pub(super) struct Loaded {
+    account: Account,
+    quota_project: Option<String>,
+}
+
+enum Account {
+    Service(Value),
+    User(User),
+    WorkforceUser(User),
+    External(Box<ExternalAccount>),
+    Impersonated(Box<Loaded>, Impersonation),
+}
+
+#[derive(Deserialize)]
+struct User {
+    client_id: String,
+    client_secret: String,
+    refresh_token: String,
+    #[serde(alias = "token_url")]
+    token_uri: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Impersonated {
+    source_credentials: Value,
+    service_account_impersonation_url: String,
+    delegates: Option<Vec<String>>,
+}
+
+/// Of the parser's complaints, only that about a missing field is sure to quote no value.
+pub(super) fn fields<'j, T: Deserialize<'j>>(json: &'j Value) -> Result<T, String> {
+    T::deserialize(json).map_err(|cause| match cause.to_string() {
+        cause if cause.starts_with("missing field") => cause,
+        _ => "a field has the wrong type".to_owned(),
+    })
+}
+
+impl Loaded {
+    fn parse(json: Value) -> Result<Self, String> {
+        let quota_project = json["quota_project_id"].as_str().map(str::to_owned);
+        let account = match json["type"].as_str().unwrap_or_default() {
+            "service_account" => Account::Service(json),
+            "authorized_user" => Account::User(fields(&json)?),
+            "external_account_authorized_user" => Account::WorkforceUser(fields(&json)?),
+            "external_account" => Account::External(Box::new(ExternalAccount::parse(json)?)),
+            "impersonated_service_account" => {
+                let file: Impersonated = fields(&json)?;
+                let impersonation = Impersonation {
+                    url: file.service_account_impersonation_url,
+                    delegates: file.delegates.unwrap_or_default(),
+                    lifetime_seconds: None,
+                };
+                Account::Impersonated(Self::parse(file.source_credentials)?.into(), impersonation)
+            }
+            _ => return Err(format!("\"type\" must be {TYPES}")),
+        };
+        Ok(Self { account, quota_project })
+    }
+
+    async fn token(self, context: &Context) -> Result<Token> {
+        let token = match self.account {
+            Account::Service(key) => self_signed(key, context).await?,
+            Account::User(user) => user.refresh(false, context).await?,
+            Account::WorkforceUser(user) => user.refresh(true, context).await?,
+            Account::External(account) => account.token(context).await?,
+            Account::Impersonated(source, target) => {
+                let caller = Box::pin(source.token(context)).await?;
+                target.token(&caller, CLOUD_SCOPE, &context.http).await?
+            }
+        };
+        Ok(token.billed_to(self.quota_project.as_deref()))
+    }
+}
+
+/// Google accepts a JWT that the account signs itself, so this makes no request.
+async fn self_signed(mut key: Value, context: &Context) -> Result<Token> {
+    let service = Service::new(&context.http, "cannot sign in with the service account key");
+    // The crate insists on these two, and stock does not.
+    for optional in ["project_id", "private_key_id"] {
+        key[optional] = key[optional].as_str().unwrap_or_default().into();
+    }
+    // The crate's own errors may quote the key.
+    let unusable = || service.denied("it needs a client_email and an RSA private_key in PKCS #8");
+    let signer = service_account::Builder::new(key).build_access_token_credentials();
+    let jwt = signer.map_err(|_| unusable())?.access_token().await.map_err(|_| unusable())?;
+    Ok(Token::new(jwt.token, None))
+}
+
+impl User {
+    /// The service for workforce users takes the client's secret as basic authentication.
+    async fn refresh(&self, is_workforce: bool, context: &Context) -> Result<Token> {
+        let service = Service::new(&context.http, "cannot refresh the Google user's sign-in");
+        let default_url = match is_workforce {
+            true => &format!("https://sts.{}/v1/oauthtoken", context.universe),
+            false => "https://oauth2.googleapis.com/token",
+        };
+        let url = self.token_uri.as_deref().unwrap_or(default_url);
+        let mut request = service.request(Method::POST, url)?;
+        let mut form =
+            vec![("grant_type", "refresh_token"), ("refresh_token", &self.refresh_token)];
+        if is_workforce {
+            request = request.basic_auth(&self.client_id, Some(&self.client_secret));
+        } else {
+            form.extend([("client_id", &*self.client_id), ("client_secret", &self.client_secret)]);
+        }
+        let secrets = [&*self.refresh_token, &self.client_secret];
+        service.oauth_token(request.form(&form), &secrets).await.map_err(|error| {
+            let hint = "Run `gcloud auth application-default login`.";
+            if error.is_transient() { error } else { error.with_hint(hint) }
+        })
+    }
+}

@@ -1,0 +1,156 @@
+//! The one place that decides what an answer from Google means.
+
+use futures::{StreamExt, TryStreamExt};
+use reqwest::Response;
+use serde_json::Value;
+use tflatch_backend::adapter::{Written, read_small};
+use tflatch_backend::{Error, ErrorKind, Result};
+use tflatch_http::{UNREACHABLE_HINT, describe};
+
+const MAX_DETAIL_CHARS: usize = 400;
+
+pub(crate) const SIGN_IN_HINT: &str =
+    "Check the Google credentials: the same ones must work for Terraform.";
+
+/// What a request to the store does, and to what.
+#[derive(Clone)]
+pub(crate) struct Call {
+    pub(crate) action: Action,
+    pub(crate) address: String,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Action {
+    Get,
+    List,
+    Create,
+    Replace,
+    Delete,
+}
+
+impl Action {
+    fn verb(self) -> &'static str {
+        match self {
+            Self::Get => "read",
+            Self::List => "list",
+            Self::Create | Self::Replace => "write",
+            Self::Delete => "delete",
+        }
+    }
+
+    fn permissions(self) -> &'static str {
+        match self {
+            Self::Get => "storage.objects.get on it",
+            Self::List => "storage.objects.list on the bucket",
+            Self::Create => "storage.objects.create on it",
+            Self::Replace => "storage.objects.create and storage.objects.delete on it",
+            Self::Delete => "storage.objects.delete on it",
+        }
+    }
+}
+
+impl Call {
+    pub(crate) fn message(&self) -> String {
+        format!("cannot {} {}", self.action.verb(), self.address)
+    }
+
+    /// The request may have arrived, but no whole answer came back.
+    pub(crate) fn unanswered(&self, cause: reqwest::Error) -> Error {
+        Error::transient(self.message()).because(describe(cause)).with_hint(UNREACHABLE_HINT)
+    }
+
+    /// A success that lacks `what`. A write may have landed all the same.
+    pub(crate) fn incomplete(&self, what: &str) -> Error {
+        Error::transient(self.message())
+            .because(format!("the response lacks {what}"))
+            .with_hint("Check that the endpoint serves the Cloud Storage JSON API.")
+    }
+
+    /// A missing object must have been ruled out: here a 404 is about the bucket.
+    pub(crate) fn failed(&self, refusal: &Refusal) -> Error {
+        let (kind, hint) = match refusal.status {
+            _ if refusal.may_pass() => {
+                return Error::transient(self.message())
+                    .because(refusal)
+                    .with_hint("Try again later: the store is busy or failing.");
+            }
+            400 if refusal.mentions("encryption key") => (
+                ErrorKind::Invalid,
+                "Set \"encryption_key\" to the key that the state was written with, if any.",
+            ),
+            400 | 403 | 404 if refusal.mentions("cloud kms") => (
+                ErrorKind::Denied,
+                "Check \"kms_encryption_key\", and that the bucket's service agent may use the key.",
+            ),
+            401 => (ErrorKind::Denied, SIGN_IN_HINT),
+            403 => (ErrorKind::Denied, &*format!("Allow {}.", self.action.permissions())),
+            404 => {
+                (ErrorKind::NotFound, "Check \"bucket\" and the endpoint, or create the bucket.")
+            }
+            _ => {
+                (ErrorKind::Other, "Check the backend's settings, and that the endpoint is right.")
+            }
+        };
+        Error::new(kind, self.message()).because(refusal).with_hint(hint)
+    }
+
+    /// For a conditional write. A 409 is a race in flight, and a 429 is the limit on writes.
+    pub(crate) fn rejected(&self, refusal: &Refusal) -> Result<Written> {
+        match refusal.status {
+            409 | 412 | 429 => Ok(Written::Rejected),
+            _ => Err(self.failed(refusal)),
+        }
+    }
+}
+
+/// An answer other than success, from the store or from a token service.
+pub(crate) struct Refusal {
+    pub(crate) status: u16,
+    detail: String,
+}
+
+impl Refusal {
+    /// `secrets` are those that the request carried: a service may quote what it did not like.
+    pub(crate) async fn read(response: Response, secrets: &[impl AsRef<str>]) -> Self {
+        let status = response.status().as_u16();
+        let body = response.bytes_stream().map_err(|cause| Error::transient(describe(cause)));
+        let text = explanation(&read_small(body.boxed()).await.unwrap_or_default());
+        let secrets = secrets.iter().map(AsRef::as_ref).filter(|secret| !secret.is_empty());
+        let text = secrets.fold(text, |text, secret| text.replace(secret, "(hidden)"));
+        Self { status, detail: shorten(&text) }
+    }
+
+    pub(crate) fn may_pass(&self) -> bool {
+        matches!(self.status, 408 | 429 | 500 | 502..)
+    }
+
+    /// Whether this may be about a missing object. It may still be about a missing bucket.
+    pub(crate) fn may_be_absence(&self) -> bool {
+        self.status == 404 && !self.mentions("bucket does not exist") && !self.mentions("cloud kms")
+    }
+
+    fn mentions(&self, lower_case: &str) -> bool {
+        self.detail.to_lowercase().contains(lower_case)
+    }
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let separator = if self.detail.is_empty() { "" } else { ": " };
+        write!(f, "HTTP {}{separator}{}", self.status, self.detail)
+    }
+}
+
+/// The APIs nest a message, OAuth services give a code and a description, and downloads plain text.
+fn explanation(body: &[u8]) -> String {
+    let Ok(json) = serde_json::from_slice::<Value>(body) else {
+        let text = String::from_utf8_lossy(body);
+        return if text.trim_start().starts_with('<') { String::new() } else { text.into_owned() };
+    };
+    let parts = [&json["error"]["message"], &json["error"], &json["error_description"]];
+    parts.into_iter().filter_map(Value::as_str).collect::<Vec<_>>().join(": ")
+}
+
+pub(crate) fn shorten(text: &str) -> String {
+    text.trim().chars().take(MAX_DETAIL_CHARS).collect()
+}

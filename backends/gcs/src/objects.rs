@@ -1,0 +1,122 @@
+//! The state, the lock and the ledger, as objects. A version is a generation.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use tflatch_backend::adapter::{
+    Body, Holder, Ledger, LedgerCell, LedgerRead, LockSpec, NativeLock, NativeState, Payload, Stat,
+    StateObject, Style, Written, read_small,
+};
+use tflatch_backend::{LockId, LockInfo, Result, Version};
+use tflatch_http::store_time;
+
+use crate::bucket::Object;
+use crate::download::Download;
+
+pub(crate) struct StateInBucket(pub(crate) Object);
+
+#[async_trait]
+impl StateObject for StateInBucket {
+    fn address(&self) -> String {
+        self.0.address()
+    }
+
+    /// Stock creates any state that is absent, `default` included.
+    async fn is_new(&self) -> Result<bool> {
+        Ok(self.0.stat().await?.is_none())
+    }
+
+    async fn stat(&self) -> Result<Option<Stat>> {
+        self.0.stat().await
+    }
+
+    async fn read(&self) -> Result<Option<(Stat, Body)>> {
+        let (Some(Download { version, size, body }), _) = self.0.download().await? else {
+            return Ok(None);
+        };
+        if let Some(size) = size {
+            return Ok(Some((Stat { version, size }, body)));
+        }
+        // The size of a compressed state is known only once all of it has been unpacked.
+        let payload = Payload::collect(body).await?;
+        Ok(Some((Stat { version, size: payload.size() }, payload.body())))
+    }
+
+    async fn write(
+        &self,
+        payload: &Payload,
+        over: Option<&Version>,
+        _lock: Option<&LockId>,
+    ) -> Result<Written> {
+        self.0.upload(payload, over).await
+    }
+
+    async fn delete(&self, _lock: &LockId) -> Result<()> {
+        self.0.delete(None).await.map(drop)
+    }
+}
+
+async fn read_record(download: Option<Download>) -> Result<Option<(Bytes, Version)>> {
+    let Some(Download { body, version, .. }) = download else { return Ok(None) };
+    Ok(Some((read_small(body).await?, version)))
+}
+
+pub(crate) struct LockObject(pub(crate) Object);
+
+#[async_trait]
+impl NativeLock for LockObject {
+    fn address(&self) -> String {
+        self.0.address()
+    }
+
+    fn spec(&self) -> LockSpec {
+        LockSpec { mechanism: "gcs-lock-object", style: Style::Record }
+    }
+
+    /// Stock prints the generation as the lock's id, and no id if the record does not parse.
+    async fn read(&self) -> Result<NativeState> {
+        let (download, _) = self.0.download().await?;
+        let holder = read_record(download).await?.map(|(bytes, version)| {
+            let record = LockInfo::decode(&bytes);
+            let alias = record.is_some().then(|| version.as_str().into());
+            Holder { record, version, alias }
+        });
+        Ok(holder.into())
+    }
+
+    async fn put(&self, record: &LockInfo, _over: Option<&Version>) -> Result<Written> {
+        self.0.put(record.encode().as_ref(), None).await
+    }
+
+    async fn release(&self, holder: &Holder) -> Result<Written> {
+        self.0.delete(Some(&holder.version)).await
+    }
+}
+
+pub(crate) struct LedgerObject(pub(crate) Object);
+
+#[async_trait]
+impl LedgerCell for LedgerObject {
+    fn address(&self) -> String {
+        self.0.address()
+    }
+
+    fn write_interval(&self) -> Duration {
+        Duration::from_secs(1)
+    }
+
+    async fn read(&self) -> Result<LedgerRead> {
+        let (download, date) = self.0.download().await?;
+        let now = store_time(date.as_deref(), &self.address())?;
+        Ok(LedgerRead { stored: read_record(download).await?, now })
+    }
+
+    async fn write(&self, ledger: &Ledger, over: Option<&Version>) -> Result<Written> {
+        self.0.put(ledger.encode().as_ref(), over).await
+    }
+
+    async fn delete(&self, over: &Version) -> Result<Written> {
+        self.0.delete(Some(over)).await
+    }
+}
