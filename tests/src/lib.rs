@@ -2,6 +2,7 @@
 //! loopback servers that decide when a run goes on.
 
 pub mod gate;
+pub mod gcs_gateway;
 pub mod process;
 pub mod project;
 pub mod proxy;

@@ -14,6 +14,7 @@ macro_rules! cases {
 }
 
 mod conformance;
+mod gcs;
 mod interop;
 mod s3;
 mod wrapper;
@@ -29,7 +30,8 @@ struct Case<Input> {
 }
 
 fn main() -> std::process::ExitCode {
-    let trials = [conformance::trials(), interop::trials(), s3::trials(), wrapper::trials()];
+    let trials =
+        [conformance::trials(), gcs::trials(), interop::trials(), s3::trials(), wrapper::trials()];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()
 }
 

@@ -1,5 +1,6 @@
 //! The backends that every suite runs on.
 
+pub mod gcs;
 pub mod local;
 pub mod s3;
 
@@ -21,6 +22,7 @@ pub const ALL: &[(&str, Maker)] = &[
     ("s3-lockfile", || Box::pin(s3::site(s3::Service::main(), s3::Locks::File))),
     ("s3-both", || Box::pin(s3::site(s3::Service::main(), s3::Locks::Both))),
     ("minio-lockfile", || Box::pin(s3::site(s3::Service::minio(), s3::Locks::File))),
+    ("gcs", || Box::pin(gcs::site())),
 ];
 
 /// An empty directory, and a place in a store that nothing else uses.

@@ -1,0 +1,209 @@
+//! Workload identity federation, from each kind of source.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use aws_lc_rs::hmac;
+use serde_json::{Value, json};
+use tflatch::ErrorKind;
+use tflatch_tests::assert_mentions;
+use tflatch_tests::project::Launch;
+use tflatch_tests::proxy::host;
+use tflatch_tests::server::{Request, Response, response};
+use tflatch_tests::sites::Site;
+
+use super::google::{
+    CLOUD_SCOPE, Google, TARGET, bearer, form, impersonate, impersonation_url, issued, write,
+};
+use super::{SECRET, assert_explains, failure, with_variable};
+use crate::Case;
+use crate::conformance::at_once;
+
+const AUDIENCE: &str =
+    "//iam.googleapis.com/projects/1/locations/global/workloadIdentityPools/p/providers/ci";
+const JWT: &str = "urn:ietf:params:oauth:token-type:jwt";
+
+pub fn cases() -> Vec<Case<()>> {
+    cases![
+        a_token_file_is_read_again_for_each_exchange,
+        a_token_from_a_url_can_lead_to_a_service_account,
+        a_program_runs_only_if_allowed_and_is_told_the_audience,
+        aws_credentials_sign_the_token,
+        a_failed_exchange_is_explained_without_the_token,
+    ]
+}
+
+fn account(source: Value) -> Value {
+    json!({
+        "type": "external_account",
+        "audience": AUDIENCE,
+        "subject_token_type": JWT,
+        "token_url": "https://sts.googleapis.com/v1/token",
+        "credential_source": source,
+    })
+}
+
+/// The other provider's token, if this is a right request to exchange it.
+fn subject(request: &Request) -> Option<String> {
+    let mut form = form(request, "sts.googleapis.com/v1/token")?;
+    let expected = [
+        ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
+        ("requested_token_type", "urn:ietf:params:oauth:token-type:access_token"),
+        ("subject_token_type", JWT),
+        ("audience", AUDIENCE),
+        ("scope", CLOUD_SCOPE),
+    ];
+    expected
+        .iter()
+        .all(|(name, value)| form[*name] == *value)
+        .then(|| form.remove("subject_token"))?
+}
+
+fn exchange(request: &Request) -> Option<Response> {
+    Some(issued(&format!("for-{}", subject(request)?), 3600))
+}
+
+async fn a_token_file_is_read_again_for_each_exchange((): ()) {
+    let (site, google) = Google::start(exchange).await;
+    let path = write(&site, "token", "first\n");
+    let site = site.with("credentials", account(json!({ "file": path })).to_string());
+    let lock = site.state("default").await.lock_shared(&at_once()).await.unwrap();
+    write(&site, "token", "second");
+    google.revoke("for-first");
+    lock.release().await.unwrap();
+    assert_eq!(google.tokens(), ["for-first", "for-second"]);
+}
+
+fn from_url() -> Value {
+    account(json!({
+        "url": format!("https://ci.test/token?key={SECRET}"),
+        "headers": { "Authorization": format!("Bearer {SECRET}-job") },
+        "format": { "type": "json", "subject_token_field_name": "value" },
+    }))
+}
+
+async fn a_token_from_a_url_can_lead_to_a_service_account((): ()) {
+    let (site, google) = Google::start(|request| {
+        if host(request) == "ci.test" && bearer(request) == format!("{SECRET}-job") {
+            return Some(response(200, r#"{"value":"job"}"#));
+        }
+        let fields = json!({ "scope": [CLOUD_SCOPE], "lifetime": "900s" });
+        exchange(request).or_else(|| impersonate(request, "for-job", &fields))
+    })
+    .await;
+    let mut file = from_url();
+    file["service_account_impersonation_url"] = impersonation_url().into();
+    file["service_account_impersonation"] = json!({ "token_lifetime_seconds": 900 });
+    assert_eq!(google.token_of(&site.with("credentials", file.to_string())).await, "impersonated");
+}
+
+fn script(site: &Site, name: &str, body: &str) -> String {
+    let path = write(site, name, format!("#!/bin/sh\n{body}\n"));
+    fs::set_permissions(&path, Permissions::from_mode(0o755)).unwrap();
+    path
+}
+
+async fn a_program_runs_only_if_allowed_and_is_told_the_audience((): ()) {
+    let (site, google) = Google::start(exchange).await;
+    let body = format!(
+        r#"[ "$GOOGLE_EXTERNAL_ACCOUNT_AUDIENCE" = {AUDIENCE} ] || exit 3
+        echo '{{"version":1,"success":true,"id_token":"'$1'"}}'
+        echo '{{"version":1,"success":true,"id_token":"saved"}}' >"$GOOGLE_EXTERNAL_ACCOUNT_OUTPUT_FILE""#
+    );
+    let command = format!("/bin/sh {} printed", script(&site, "issue", &body));
+    let source = json!({ "executable": { "command": command, "output_file": "saved.json" } });
+    let site = site.with("credentials", account(source).to_string());
+    assert_explains(&failure(&site).await, ErrorKind::Denied, &["ALLOW_EXECUTABLES"]);
+    assert!(!site.directory().join("saved.json").exists());
+
+    let mut site = with_variable(site, "GOOGLE_EXTERNAL_ACCOUNT_ALLOW_EXECUTABLES", "1");
+    assert_eq!(google.token_of(&site).await, "for-printed");
+    assert_eq!(google.token_of(&site).await, "for-saved");
+
+    for (command, cause) in [("/bin/sleep 60", "did not end"), ("/bin/echo hunter2", "no token")] {
+        let source = json!({ "executable": { "command": command, "timeout_millis": 2000 } });
+        site = site.with("credentials", account(source).to_string());
+        assert_explains(&failure(&site).await, ErrorKind::Denied, &[cause]);
+    }
+}
+
+/// Whether `token` is a GetCallerIdentity request for this audience, signed with [`SECRET`].
+fn is_signed_for_aws(token: &str) -> Option<bool> {
+    let (json, _) = form_urlencoded::parse(token.as_bytes()).next()?;
+    let request: Value = serde_json::from_str(&json).ok()?;
+    let value = |name: &str| {
+        request["headers"].as_array()?.iter().find(|header| header["key"] == name)?["value"]
+            .as_str()
+    };
+    let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+    let hash = |text: &str| hex(digest(&SHA256, text.as_bytes()).as_ref());
+
+    let date = value("x-amz-date")?;
+    let canonical = format!(
+        "POST\n/\nAction=GetCallerIdentity&Version=2011-06-15\nhost:sts.eu-west-1.amazonaws.com\n\
+         x-amz-date:{date}\nx-goog-cloud-target-resource:{AUDIENCE}\n\n\
+         host;x-amz-date;x-goog-cloud-target-resource\n{}",
+        hash("")
+    );
+    let scope = format!("{}/eu-west-1/sts/aws4_request", &date[..8]);
+    let to_sign = format!("AWS4-HMAC-SHA256\n{date}\n{scope}\n{}", hash(&canonical));
+    let sign = |key: Vec<u8>, text: &str| {
+        hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), text.as_bytes()).as_ref().to_vec()
+    };
+    let signature = scope.split('/').chain([&*to_sign]).fold(format!("AWS4{SECRET}").into(), sign);
+    Some(value("Authorization")?.ends_with(&hex(&signature)))
+}
+
+/// google-cloud-auth reads the process's own variables, so this runs the binary.
+async fn aws_credentials_sign_the_token((): ()) {
+    let (site, google) = Google::start(|request| match subject(request) {
+        Some(token) => is_signed_for_aws(&token)?.then(|| {
+            let kind = "urn:ietf:params:oauth:token-type:access_token";
+            let token = json!({
+                "access_token": "aws",
+                "issued_token_type": kind,
+                "token_type": "Bearer",
+                "expires_in": 3600,
+            });
+            response(200, token.to_string())
+        }),
+        None => impersonate(request, "aws", &json!({})),
+    })
+    .await;
+    let mut file = account(json!({ "environment_id": "aws1" }));
+    file["service_account_impersonation_url"] = impersonation_url().into();
+    let site = site.with("credentials", file.to_string());
+    let cache = json!({ "version": 3, "backend": { "type": "gcs", "config": site.settings } });
+    write(&site, ".terraform/terraform.tfstate", cache);
+    script(&site, "bin/tofu", "echo \"$@\"");
+
+    let plan = |secret| {
+        Launch::tflatch(&site, "tofu plan")
+            .env("PATH", site.directory().join("bin"))
+            .env("TFLATCH_LOG", "trace")
+            .env("AWS_REGION", "eu-west-1")
+            .env("AWS_ACCESS_KEY_ID", "dummy")
+            .env("AWS_SECRET_ACCESS_KEY", secret)
+    };
+    let output = plan(SECRET).output().await.succeeds();
+    assert!(output.stdout.contains("-lock=false"), "{output}");
+    assert_eq!(google.tokens(), ["impersonated"]);
+    assert!(google.services.take().iter().any(|request| request.uri().path().contains(TARGET)));
+    assert!(!output.stderr.contains(SECRET) && !output.stderr.contains("impersonated"), "{output}");
+
+    let refusal = plan("wrong").output().await.exits(1).stderr;
+    assert_mentions(&refusal, &["cannot federate from AWS", "invalid_grant"]);
+    assert!(!refusal.contains("subject_token") && !refusal.contains("Signature"), "{refusal}");
+}
+
+async fn a_failed_exchange_is_explained_without_the_token((): ()) {
+    let (site, _google) = Google::start(|_| None).await;
+    let site = site.with("credentials", from_url().to_string());
+    assert_explains(&failure(&site).await, ErrorKind::Denied, &["token to federate", "HTTP 400"]);
+
+    let site = site.with("credentials", account(json!({ "file": "token" })).to_string());
+    assert_explains(&failure(&site).await, ErrorKind::Denied, &["cannot read", "/token"]);
+    write(&site, "token", SECRET);
+    assert_explains(&failure(&site).await, ErrorKind::Denied, &[AUDIENCE, "invalid_grant"]);
+}
