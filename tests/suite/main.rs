@@ -15,6 +15,7 @@ macro_rules! cases {
 
 mod commands;
 mod conformance;
+mod gcs;
 mod interop;
 mod s3;
 mod wrapper;
@@ -33,7 +34,7 @@ fn main() -> std::process::ExitCode {
     let trials = [
         commands::trials(),
         conformance::trials(),
-        interop::trials(),
+        gcs::trials(), interop::trials(),
         s3::trials(),
         wrapper::trials(),
     ];
