@@ -38,6 +38,8 @@ pub use tflatch_backend::{
 
 /// The backend types that [`open`] accepts in this build.
 pub const BACKEND_TYPES: &[&str] = &[
+    #[cfg(feature = "azurerm")]
+    "azurerm",
     "local",
     #[cfg(feature = "s3")]
     "s3",
@@ -46,6 +48,8 @@ pub const BACKEND_TYPES: &[&str] = &[
 /// Checks the settings and opens the backend that they describe. Creates nothing.
 pub async fn open(config: &BackendConfig) -> Result<Box<dyn Backend>> {
     match config.kind() {
+        #[cfg(feature = "azurerm")]
+        "azurerm" => tflatch_azurerm::open(config),
         "local" => tflatch_local::open(config),
         #[cfg(feature = "s3")]
         "s3" => tflatch_s3::open(config).await,

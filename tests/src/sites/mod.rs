@@ -1,5 +1,6 @@
 //! The backends that every suite runs on.
 
+pub mod azurerm;
 pub mod local;
 pub mod s3;
 
@@ -17,6 +18,7 @@ pub type Maker = fn() -> BoxFuture<'static, Site>;
 /// Every kind of site, by name.
 pub const ALL: &[(&str, Maker)] = &[
     ("local", || Box::pin(local::site())),
+    ("azurerm", || Box::pin(azurerm::site())),
     ("s3-dynamodb", || Box::pin(s3::site(s3::Service::main(), s3::Locks::Table))),
     ("s3-lockfile", || Box::pin(s3::site(s3::Service::main(), s3::Locks::File))),
     ("s3-both", || Box::pin(s3::site(s3::Service::main(), s3::Locks::Both))),

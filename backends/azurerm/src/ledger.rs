@@ -1,0 +1,43 @@
+//! The ledger, as a blob of its own.
+
+use async_trait::async_trait;
+use tflatch_backend::adapter::{Ledger, LedgerCell, LedgerRead, Written, read_small};
+use tflatch_backend::{Result, Version};
+use tflatch_http::store_time;
+
+use crate::blob::Blob;
+use crate::classify::Failure;
+use crate::upload::Upload;
+
+pub(crate) struct LedgerBlob(pub(crate) Blob);
+
+#[async_trait]
+impl LedgerCell for LedgerBlob {
+    fn address(&self) -> String {
+        self.0.address()
+    }
+
+    async fn read(&self) -> Result<LedgerRead> {
+        match self.0.get().await? {
+            Ok((properties, body)) => Ok(LedgerRead {
+                now: store_time(properties.date.as_deref(), &self.address())?,
+                stored: Some((read_small(body).await?, properties.etag)),
+            }),
+            Err(failure) if failure.is_missing_blob() => {
+                Ok(LedgerRead { stored: None, now: store_time(failure.date(), &self.address())? })
+            }
+            Err(failure) => Err(failure.into()),
+        }
+    }
+
+    async fn write(&self, ledger: &Ledger, over: Option<&Version>) -> Result<Written> {
+        let terms = Upload { over, ..Upload::default() };
+        let answer = self.0.put(ledger.encode().into(), None, &terms).await?;
+        answer.map(Written::Applied).or_else(Failure::into_rejection)
+    }
+
+    async fn delete(&self, over: &Version) -> Result<Written> {
+        let answer = self.0.delete(Some(over), None).await?;
+        answer.map(|()| Written::Applied(over.clone())).or_else(Failure::into_rejection)
+    }
+}

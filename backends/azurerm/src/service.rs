@@ -1,0 +1,93 @@
+//! Requests to the JSON services around Blob Storage: token services, Resource Manager and the
+//! cloud's description.
+
+use std::time::Duration;
+
+use reqwest::{Method, RequestBuilder};
+use serde_json::Value;
+use tflatch_backend::{Error, ErrorKind, Result};
+use tflatch_http::{Http, UNREACHABLE_HINT, describe};
+
+use crate::classify::{first_line, may_pass};
+
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_ANSWER_BYTES: usize = 1 << 20;
+
+/// One request, and what to say if it fails.
+pub(crate) struct Call<'a> {
+    message: String,
+    hint: &'a str,
+    secret: Option<&'a str>,
+}
+
+impl<'a> Call<'a> {
+    pub(crate) fn new(message: impl Into<String>, hint: &'a str) -> Self {
+        Self { message: message.into(), hint, secret: None }
+    }
+
+    /// Keeps `secret` out of the error, should the service quote it.
+    pub(crate) fn hiding(self, secret: &'a str) -> Self {
+        Self { secret: Some(secret).filter(|secret| !secret.is_empty()), ..self }
+    }
+
+    pub(crate) fn request(&self, http: &Http, method: Method, url: &str) -> Result<RequestBuilder> {
+        Ok(http.client(url)?.request(method, url).timeout(TIMEOUT))
+    }
+
+    pub(crate) async fn send(&self, request: RequestBuilder) -> Result<Value> {
+        let mut response = request.send().await.map_err(|cause| self.unanswered(cause))?;
+        let mut body = Vec::new();
+        while body.len() <= MAX_ANSWER_BYTES
+            && let Some(chunk) = response.chunk().await.map_err(|cause| self.unanswered(cause))?
+        {
+            body.extend_from_slice(&chunk);
+        }
+        let answer = serde_json::from_slice(&body).unwrap_or(Value::Null);
+        match response.status().as_u16() {
+            200 => Ok(answer),
+            status => Err(self.refused(status, &answer)),
+        }
+    }
+
+    /// The string at this JSON pointer.
+    pub(crate) fn text<'v>(&self, answer: &'v Value, pointer: &str) -> Result<&'v str> {
+        let text = answer.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty());
+        text.ok_or_else(|| self.lacks(&pointer[1..].replace('/', ".")))
+    }
+
+    pub(crate) fn lacks(&self, what: &str) -> Error {
+        self.error(ErrorKind::Other).because(format!("the answer lacks {what}"))
+    }
+
+    pub(crate) fn error(&self, kind: ErrorKind) -> Error {
+        Error::new(kind, &self.message).with_hint(self.hint)
+    }
+
+    pub(crate) fn transient(&self) -> Error {
+        Error::transient(&self.message).with_hint("Try again.")
+    }
+
+    fn unanswered(&self, cause: reqwest::Error) -> Error {
+        let error = match cause.is_builder() {
+            true => self.error(ErrorKind::Invalid),
+            false => Error::transient(&self.message).with_hint(UNREACHABLE_HINT),
+        };
+        error.because(describe(cause))
+    }
+
+    fn refused(&self, status: u16, answer: &Value) -> Error {
+        let error = match status {
+            _ if may_pass(status) => self.transient(),
+            400 | 401 | 403 => self.error(ErrorKind::Denied),
+            404 => self.error(ErrorKind::NotFound),
+            _ => self.error(ErrorKind::Other),
+        };
+        let places = ["/error_description", "/error/message", "/message", "/error"];
+        let detail = places.iter().find_map(|place| answer.pointer(place)?.as_str());
+        let detail = detail.map(|text| match self.secret {
+            Some(secret) => first_line(&text.replace(secret, "(hidden)")),
+            None => first_line(text),
+        });
+        detail.into_iter().fold(error.because(format!("HTTP {status}")), Error::because)
+    }
+}

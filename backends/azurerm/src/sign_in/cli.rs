@@ -1,0 +1,58 @@
+//! Whoever is signed in to the Azure CLI.
+
+use std::process::Stdio;
+
+use serde_json::Value;
+use tflatch_backend::text::format_duration;
+use tflatch_backend::{ErrorKind, Result};
+use tokio::process::Command;
+
+use super::cache::Expiring;
+use crate::classify::first_line;
+use crate::service::{Call, TIMEOUT};
+
+const HINT: &str = "Run `az login`, or set other credentials as for Terraform.";
+
+pub(super) struct Cli {
+    pub(super) search_path: Option<String>,
+    pub(super) subscription: Option<String>,
+    pub(super) tenant: Option<String>,
+}
+
+impl Cli {
+    pub(super) async fn token(&self, audience: &str) -> Result<Expiring<String>> {
+        let mut arguments = vec!["get-access-token".to_owned(), format!("--resource={audience}")];
+        // It refuses the two together, and a subscription implies its tenant.
+        let subscription = self.subscription.as_ref().map(|id| format!("--subscription={id}"));
+        arguments.extend(subscription.or(self.tenant.as_ref().map(|id| format!("--tenant={id}"))));
+        let call = Call::new("cannot get a token from the Azure CLI", HINT);
+        let answer = self.account(&call, &arguments).await?;
+        Ok(Expiring::as_stated(call.text(&answer, "/accessToken")?.to_owned(), &answer))
+    }
+
+    pub(super) async fn default_subscription(&self) -> Result<String> {
+        let hint = "Set \"subscription_id\", or run `az login`.";
+        let call = Call::new("cannot get the subscription from the Azure CLI", hint);
+        call.text(&self.account(&call, &["show".to_owned()]).await?, "/id").map(str::to_owned)
+    }
+
+    /// Runs `az account`.
+    async fn account(&self, call: &Call<'_>, arguments: &[String]) -> Result<Value> {
+        let mut command = Command::new("az");
+        command.arg("account").args(arguments).arg("--output=json");
+        command.envs(self.search_path.as_ref().map(|path| ("PATH", path)));
+        // In a group of its own, it survives a Ctrl-C, after which the lock must still be released.
+        command.stdin(Stdio::null()).process_group(0).kill_on_drop(true);
+        let output = tokio::time::timeout(TIMEOUT, command.output()).await.map_err(|_| {
+            call.transient().because(format!("`az` did not end in {}", format_duration(TIMEOUT)))
+        })?;
+        let denied = || call.error(ErrorKind::Denied);
+        let output = output.map_err(|cause| denied().because("cannot run `az`").because(cause))?;
+        if !output.status.success() {
+            let report = String::from_utf8_lossy(&output.stderr);
+            let report = report.split_once("ERROR:").map_or(&*report, |(_, error)| error);
+            return Err(denied().because(output.status).because(first_line(report)));
+        }
+        Ok(serde_json::from_slice(&output.stdout).unwrap_or(Value::Null))
+    }
+}

@@ -1,0 +1,74 @@
+//! The managed identity of the machine or service that tflatch runs on.
+
+use reqwest::{Method, Url};
+use tflatch_backend::Result;
+use tflatch_backend::adapter::Settings;
+use tflatch_http::{Http, Transport};
+
+use super::cache::Expiring;
+use crate::service::Call;
+
+const INSTANCE_METADATA: &str = "http://169.254.169.254/metadata/identity/oauth2/token";
+
+/// Hosts differ in how they want to be asked.
+enum Dialect {
+    /// Virtual machines and Cloud Shell.
+    Metadata,
+    /// App Service, Functions and Container Apps, with the secret from `IDENTITY_HEADER`.
+    AppService(String),
+    /// Machine Learning, with the secret from `MSI_SECRET`.
+    Legacy(String),
+}
+
+pub(super) struct Managed {
+    http: Http,
+    url: String,
+    dialect: Dialect,
+    /// Picks a user-assigned identity.
+    client: Option<String>,
+}
+
+impl Managed {
+    pub(super) fn new(
+        settings: &Settings<'_>,
+        endpoint: Option<String>,
+        client: Option<String>,
+    ) -> Result<Self> {
+        let variable = |name| settings.variable(&[name]);
+        let app_service = variable("IDENTITY_ENDPOINT").zip(variable("IDENTITY_HEADER"));
+        let (url, dialect) = match (endpoint, app_service, variable("MSI_ENDPOINT")) {
+            (Some(url), ..) => (url, Dialect::Metadata),
+            (_, Some((url, secret)), _) => (url, Dialect::AppService(secret)),
+            (.., Some(url)) => {
+                (url, variable("MSI_SECRET").map_or(Dialect::Metadata, Dialect::Legacy))
+            }
+            _ => (INSTANCE_METADATA.to_owned(), Dialect::Metadata),
+        };
+        if !Url::parse(&url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
+            return Err(settings.invalid("msi_endpoint", "or its variable must be a URL"));
+        }
+        // The service is local, and a proxy would get the token of its own machine.
+        let usual = Transport::from_environment(settings);
+        let http = Http::new(Transport { http_proxy: None, https_proxy: None, ..usual })?;
+        Ok(Self { http, url, dialect, client })
+    }
+
+    pub(super) async fn token(&self, audience: &str) -> Result<Expiring<String>> {
+        let (version, client_parameter, header, value) = match &self.dialect {
+            Dialect::Metadata => ("2018-02-01", "client_id", "metadata", None),
+            Dialect::AppService(key) => {
+                ("2019-08-01", "client_id", "x-identity-header", Some(&**key))
+            }
+            Dialect::Legacy(key) => ("2017-09-01", "clientid", "secret", Some(&**key)),
+        };
+        let mut query = vec![("api-version", version), ("resource", audience)];
+        query.extend(self.client.as_deref().map(|client| (client_parameter, client)));
+
+        let hint = "Check that this machine has one, and that \"client_id\" is unset or names it.";
+        let call = Call::new("cannot get a token for the managed identity", hint);
+        let call = call.hiding(value.unwrap_or_default());
+        let request = call.request(&self.http, Method::GET, &self.url)?.query(&query);
+        let answer = call.send(request.header(header, value.unwrap_or("true"))).await?;
+        Ok(Expiring::as_stated(call.text(&answer, "/access_token")?.to_owned(), &answer))
+    }
+}

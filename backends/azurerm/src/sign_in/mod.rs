@@ -1,0 +1,162 @@
+//! How requests to Blob Storage are authorised. Nothing here is `Debug`: most of it is secret.
+
+mod cache;
+mod certificate;
+mod cli;
+mod entra;
+mod identity;
+mod managed;
+mod manager;
+
+use std::sync::Arc;
+
+use azure_core::http::Request;
+use tflatch_backend::adapter::Settings;
+use tflatch_backend::{Error, ErrorKind, Result};
+use tflatch_http::Http;
+
+use self::cache::{Cache, Expiring};
+use self::identity::{Identity, IdentitySettings};
+use self::manager::Manager;
+use crate::cloud::Cloud;
+use crate::settings::string;
+use crate::shared_key::SharedKey;
+
+/// The same in every cloud.
+const STORAGE_AUDIENCE: &str = "https://storage.azure.com";
+
+/// Every setting that bears on signing in, whether or not the chosen method uses it.
+pub(crate) struct SignInSettings {
+    access_key: Option<String>,
+    sas_token: Option<String>,
+    uses_token: bool,
+    looks_up_endpoint: bool,
+    resource_group: Option<String>,
+    identity: IdentitySettings,
+}
+
+impl SignInSettings {
+    pub(crate) fn read(settings: &Settings<'_>) -> Result<Self> {
+        let is_on =
+            |name, variable| Ok::<_, Error>(settings.flag(name, &[variable])? == Some(true));
+        Ok(Self {
+            access_key: string(settings, "access_key")?,
+            sas_token: string(settings, "sas_token")?,
+            uses_token: is_on("use_azuread_auth", "ARM_USE_AZUREAD")?,
+            looks_up_endpoint: is_on("lookup_blob_endpoint", "ARM_USE_DNS_ZONE_ENDPOINT")?,
+            resource_group: settings.string("resource_group_name", &[])?,
+            identity: IdentitySettings::read(settings)?,
+        })
+    }
+}
+
+pub(crate) struct SignIn {
+    method: Method,
+    /// Set by `lookup_blob_endpoint`.
+    endpoint_source: Option<Arc<Manager>>,
+}
+
+enum Method {
+    Key(SharedKey),
+    Sas(String),
+    Token(Arc<Identity>, Cache<String>),
+    LookedUpKey(Arc<Manager>, Cache<SharedKey>),
+}
+
+impl SignIn {
+    /// Makes no request.
+    pub(crate) fn choose(
+        settings: &Settings<'_>,
+        given: &SignInSettings,
+        account: &str,
+        http: &Http,
+        warnings: &mut Vec<String>,
+    ) -> Result<Arc<Self>> {
+        let mut identity = || given.identity.choose(settings, http, warnings).map(Arc::new);
+        let manager = |identity, purpose: &str| {
+            let group = given.resource_group.clone().ok_or_else(|| {
+                settings.invalid("resource_group_name", format!("is required {purpose}"))
+            })?;
+            let subscription = given.identity.subscription(settings)?;
+            Ok::<_, Error>(Arc::new(Manager::new(
+                http.clone(),
+                identity,
+                subscription,
+                group,
+                account,
+            )))
+        };
+        let method = match (&given.access_key, &given.sas_token) {
+            (Some(key), _) => Method::Key(
+                SharedKey::new(account, key)
+                    .ok_or_else(|| settings.invalid("access_key", "must be base64"))?,
+            ),
+            (None, Some(sas)) => Method::Sas(sas_query(settings, sas)?),
+            _ if given.uses_token => Method::Token(identity()?, Cache::default()),
+            _ => {
+                let purpose = "to look up the account key, unless \"access_key\", \"sas_token\" \
+                               or \"use_azuread_auth\" is set";
+                Method::LookedUpKey(manager(identity()?, purpose)?, Cache::default())
+            }
+        };
+        let purpose = "by \"lookup_blob_endpoint\"";
+        let endpoint_source = match &method {
+            _ if !given.looks_up_endpoint => None,
+            Method::LookedUpKey(manager, _) => Some(manager.clone()),
+            Method::Token(identity, _) => Some(manager(identity.clone(), purpose)?),
+            Method::Key(_) | Method::Sas(_) => Some(manager(identity()?, purpose)?),
+        };
+        Ok(Arc::new(Self { method, endpoint_source }))
+    }
+
+    /// The blob endpoint according to Resource Manager, where stock would ask for it.
+    pub(crate) async fn reported_endpoint(&self, cloud: &Cloud) -> Result<Option<String>> {
+        match (&self.endpoint_source, &self.method) {
+            (Some(manager), _) => manager.blob_endpoint(cloud).await.map(Some),
+            // Terraform asks and OpenTofu does not, so a role may be allowed only to list keys.
+            (None, Method::LookedUpKey(manager, _)) => match manager.blob_endpoint(cloud).await {
+                Err(error) if error.kind() == ErrorKind::Denied => Ok(None),
+                endpoint => endpoint.map(Some),
+            },
+            _ => Ok(None),
+        }
+    }
+
+    pub(crate) async fn authorise(&self, request: &mut Request, cloud: &Cloud) -> Result<()> {
+        match &self.method {
+            Method::Key(key) => key.sign(request),
+            Method::Sas(sas) => {
+                let own = request.url().query().filter(|own| !own.is_empty());
+                let query = own.map_or_else(|| sas.clone(), |own| format!("{own}&{sas}"));
+                request.url_mut().set_query(Some(&query));
+            }
+            Method::Token(identity, cache) => {
+                let token = cache.get(identity.token(cloud, STORAGE_AUDIENCE)).await?;
+                request.insert_header("authorization", format!("Bearer {token}"));
+            }
+            Method::LookedUpKey(manager, cache) => {
+                let look_up = async { manager.account_key(cloud).await.map(Expiring::never) };
+                cache.get(look_up).await?.sign(request);
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops a credential that the service has refused, and tells whether another can be had.
+    pub(crate) async fn forget(&self) -> bool {
+        match &self.method {
+            Method::Key(_) | Method::Sas(_) => return false,
+            Method::Token(_, cache) => cache.clear().await,
+            Method::LookedUpKey(_, cache) => cache.clear().await,
+        }
+        true
+    }
+}
+
+fn sas_query(settings: &Settings<'_>, token: &str) -> Result<String> {
+    let query = token.trim().trim_start_matches('?');
+    if query.contains('?') || !query.split('&').any(|pair| pair.starts_with("sig=")) {
+        return Err(settings.invalid("sas_token", "must be the query of a SAS, as in sv=…&sig=…"));
+    }
+    Ok(query.to_owned())
+}
