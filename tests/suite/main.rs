@@ -13,6 +13,7 @@ macro_rules! cases {
     };
 }
 
+mod azurerm;
 mod conformance;
 mod interop;
 mod s3;
@@ -29,7 +30,13 @@ struct Case<Input> {
 }
 
 fn main() -> std::process::ExitCode {
-    let trials = [conformance::trials(), interop::trials(), s3::trials(), wrapper::trials()];
+    let trials = [
+        azurerm::trials(),
+        conformance::trials(),
+        interop::trials(),
+        s3::trials(),
+        wrapper::trials(),
+    ];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()
 }
 

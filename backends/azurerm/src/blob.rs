@@ -21,7 +21,7 @@ use crate::encryption::decrypting;
 /// Names are in lower case: Azure ignores their case, and Terraform and OpenTofu differ in it.
 pub(crate) type Metadata = HashMap<String, String>;
 
-/// What the service said to a request that could be sent. The caller knows which failures to expect.
+/// The outcome of a request, for a caller that knows which failures to expect.
 pub(crate) type Answer<T> = Result<T, Failure>;
 
 #[derive(Clone)]

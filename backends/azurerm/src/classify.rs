@@ -88,11 +88,11 @@ impl Refusal {
             }
             ("AuthenticationFailed", _) | (_, 401) => (
                 ErrorKind::Denied,
-                "Check this machine's clock and the credentials: the same ones must work for Terraform.",
+                "Check the clock and the credentials: the same ones must work for Terraform.",
             ),
             (code, _) if code.contains("Encryption") => (
                 ErrorKind::Invalid,
-                "Set \"customer_provided_key\" or \"encryption_scope\" as when the blob was written.",
+                "Set \"customer_provided_key\" or \"encryption_scope\" as the blob was written.",
             ),
             (_, 403) => {
                 let (_, data_action, letter) = action.terms();
@@ -104,7 +104,7 @@ impl Refusal {
             }
             ("MetadataTooLarge", _) => (
                 ErrorKind::Invalid,
-                "Shorten the lock's reason or the blob's other metadata: Azure allows 8 KiB in all.",
+                "Shorten the lock's reason or the blob's metadata: Azure allows 8 KiB in all.",
             ),
             _ => (ErrorKind::Other, "Check the backend's settings and the container's policies."),
         };

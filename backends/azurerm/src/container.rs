@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use azure_core::http::policies::Policy;
 use azure_core::http::{ClientOptions, RetryOptions, Transport, Url};
 use azure_storage_blob::models::BlobContainerClientListBlobsOptions;
 use azure_storage_blob::{BlobContainerClient, BlobContainerClientOptions};
@@ -42,6 +43,12 @@ impl Container {
         Self { connection, client: OnceCell::new() }
     }
 
+    #[cfg(test)]
+    pub(crate) fn connected(connection: Connection, sender: Arc<dyn Policy>) -> Self {
+        let client = client_at("https://account.blob.test/container", sender);
+        Self { connection, client: OnceCell::new_with(client) }
+    }
+
     pub(crate) fn name(&self) -> &str {
         &self.connection.container
     }
@@ -64,23 +71,14 @@ impl Container {
         let reported = sign_in.reported_endpoint(&cloud).await?;
         let endpoint =
             reported.unwrap_or_else(|| format!("https://{account}.blob.{}", cloud.storage_suffix));
-        let unusable = || {
+        let url = format!("{}/{container}", endpoint.trim_end_matches('/'));
+        let sender =
+            Sender { http: http.clone(), cloud, sign_in: sign_in.clone(), timeout: *timeout };
+        client_at(&url, Arc::new(sender)).ok_or_else(|| {
             Error::new(ErrorKind::Invalid, format!("cannot use the blob endpoint {endpoint}"))
                 .because("it is not an https URL")
                 .with_hint("Check \"metadata_host\" and \"lookup_blob_endpoint\".")
-        };
-        let url = Url::parse(&format!("{}/{container}", endpoint.trim_end_matches('/')));
-        let url = url.ok().filter(|url| url.scheme() == "https").ok_or_else(unusable)?;
-
-        let sender =
-            Sender { http: http.clone(), cloud, sign_in: sign_in.clone(), timeout: *timeout };
-        let client_options = ClientOptions {
-            retry: RetryOptions::none(),
-            transport: Some(Transport::with_policy(Arc::new(sender))),
-            ..Default::default()
-        };
-        let options = BlobContainerClientOptions { client_options, version: API_VERSION.into() };
-        BlobContainerClient::new(url, None, Some(options)).map_err(|_| unusable())
+        })
     }
 
     /// One page of blob names, and the marker of the next.
@@ -104,4 +102,15 @@ impl Container {
         let names = page.blob_items.into_iter().filter_map(|blob| blob.name).collect();
         Ok((names, page.next_marker.filter(|marker| !marker.is_empty())))
     }
+}
+
+fn client_at(url: &str, sender: Arc<dyn Policy>) -> Option<BlobContainerClient> {
+    let url = Url::parse(url).ok().filter(|url| url.scheme() == "https")?;
+    let client_options = ClientOptions {
+        retry: RetryOptions::none(),
+        transport: Some(Transport::with_policy(sender)),
+        ..Default::default()
+    };
+    let options = BlobContainerClientOptions { client_options, version: API_VERSION.into() };
+    BlobContainerClient::new(url, None, Some(options)).ok()
 }

@@ -145,3 +145,48 @@ impl NativeLock for Lease {
         self.set_record(None, over).await
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use azure_core::http::headers::Headers;
+    use azure_core::http::policies::{Policy, PolicyResult};
+    use azure_core::http::{AsyncRawResponse, Context, Request, StatusCode};
+    use tflatch_backend::BackendConfig;
+
+    use super::*;
+    use crate::container::Container;
+    use crate::settings::AzureSettings;
+
+    /// Accepts nothing but an immediate break of the lease on version 7.
+    #[derive(Debug)]
+    struct ExpectsBreak;
+
+    #[async_trait]
+    impl Policy for ExpectsBreak {
+        async fn send(
+            &self,
+            _: &Context,
+            request: &mut Request,
+            _: &[Arc<dyn Policy>],
+        ) -> PolicyResult {
+            let names = ["x-ms-lease-action", "x-ms-lease-break-period", "if-match"];
+            let values = names.map(|name| request.headers().get_optional_str(&name.into()));
+            assert_eq!(values, [Some("break"), Some("0"), Some("7")]);
+            Ok(AsyncRawResponse::from_bytes(StatusCode::Accepted, Headers::new(), ""))
+        }
+    }
+
+    #[tokio::test]
+    async fn a_lease_without_a_record_is_broken_at_once() {
+        let names = ["storage_account_name", "container_name", "key", "access_key"];
+        let config = BackendConfig::new("azurerm").with_environment([("", ""); 0]);
+        let config = names.iter().fold(config, |config, name| config.set(*name, "test"));
+        let connection = AzureSettings::read(&config).unwrap().connection;
+        let container = Arc::new(Container::connected(connection, Arc::new(ExpectsBreak)));
+        let lease = Lease::new(Blob { container, name: "state".into() });
+        let released = lease.release(&Holder::new(None, Version::new("7"))).await;
+        assert_eq!(released.unwrap(), Written::Applied(Version::new("7")));
+    }
+}

@@ -106,7 +106,7 @@ impl Blob {
 }
 
 /// All writers of a blob stage into one namespace, so ids are random. Azure also wants them all of
-/// one length, and 64 bytes is that of the ids which the Go SDK, and so OpenTofu, makes.
+/// one length, and the Go SDK, which OpenTofu uses, spells a UUID this way too.
 fn block_id() -> Vec<u8> {
-    format!("{:0<64}", Uuid::new_v4().simple().to_string()).into_bytes()
+    Uuid::new_v4().hyphenated().to_string().into_bytes()
 }

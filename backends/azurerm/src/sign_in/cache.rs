@@ -8,6 +8,8 @@ use tokio::sync::Mutex;
 
 /// How long before its end a credential is renewed. Also the life of one that states no end.
 const MARGIN: Duration = Duration::from_secs(5 * 60);
+/// Leaves the request that waits for it time to go ahead with the old credential.
+const EARLY_RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct Expiring<T> {
     value: T,
@@ -54,17 +56,19 @@ impl<T: Clone> Cache<T> {
     /// Awaits `renew` only if need be. While the old credential lasts, a failure to renew is none.
     pub(super) async fn get(&self, renew: impl Future<Output = Result<Expiring<T>>>) -> Result<T> {
         let mut slot = self.0.lock().await;
-        if let Some(current) = slot.as_ref().filter(|current| current.is_fresh()) {
-            return Ok(current.value.clone());
-        }
-        match (renew.await, slot.as_ref()) {
-            (Ok(new), _) => Ok(slot.insert(new).value.clone()),
-            (Err(error), Some(old)) if !old.remaining().is_zero() => {
-                tracing::debug!(%error, "keeping the old credential");
-                Ok(old.value.clone())
-            }
-            (Err(error), _) => Err(error),
-        }
+        let new = match slot.as_ref().filter(|old| !old.remaining().is_zero()) {
+            None => renew.await?,
+            Some(old) if old.is_fresh() => return Ok(old.value.clone()),
+            Some(old) => match tokio::time::timeout(EARLY_RENEWAL_TIMEOUT, renew).await {
+                Ok(Ok(new)) => new,
+                failed => {
+                    let error = failed.ok().and_then(Result::err);
+                    tracing::debug!(?error, "keeping the old credential");
+                    return Ok(old.value.clone());
+                }
+            },
+        };
+        Ok(slot.insert(new).value.clone())
     }
 
     pub(super) async fn clear(&self) {
@@ -74,7 +78,7 @@ impl<T: Clone> Cache<T> {
 
 #[cfg(test)]
 mod tests {
-    use std::future::ready;
+    use std::future::{pending, ready};
 
     use serde_json::json;
     use tflatch_backend::Error;
@@ -94,6 +98,7 @@ mod tests {
         assert_eq!(aged(50).get(renewed()).await.unwrap(), "old");
         assert_eq!(aged(56).get(renewed()).await.unwrap(), "new");
         assert_eq!(aged(56).get(failed()).await.unwrap(), "old");
+        assert_eq!(aged(56).get(pending()).await.unwrap(), "old");
         assert!(aged(61).get(failed()).await.is_err());
     }
 

@@ -125,11 +125,9 @@ impl IdentitySettings {
                 return Ok(Identity::Application(Application { http, tenant, client, proof }));
             }
             (Some(_), None) => {
-                passed_over = Some(
-                    "a secret, certificate or OIDC token also needs \"client_id\" and \"tenant_id\"",
-                );
+                passed_over = Some("the credential also needs \"client_id\" and \"tenant_id\"");
             }
-            (None, _) if self.use_oidc || self.use_workload_identity => {
+            (None, _) if self.is_federated() => {
                 passed_over =
                     Some("there is no OIDC token, token file, or request URL with its token");
             }
@@ -151,6 +149,11 @@ impl IdentitySettings {
         Ok(identity)
     }
 
+    /// A managed identity comes after OIDC, but before a workload identity.
+    fn is_federated(&self) -> bool {
+        self.use_oidc || self.use_workload_identity && !self.use_msi
+    }
+
     fn proof(&self, settings: &Settings<'_>) -> Result<Option<Proof>> {
         if let Some(certificate) = self.certificate(settings)? {
             return Ok(Some(Proof::Certificate(certificate)));
@@ -158,8 +161,7 @@ impl IdentitySettings {
         if let Some(secret) = self.secret.text(settings)? {
             return Ok(Some(Proof::Secret(secret)));
         }
-        let by_workload = self.use_workload_identity && !self.use_msi;
-        if !self.use_oidc && !by_workload {
+        if !self.is_federated() {
             return Ok(None);
         }
         let issuer = self.issuer(settings)?.filter(|_| self.use_oidc);

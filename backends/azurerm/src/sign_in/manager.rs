@@ -85,7 +85,8 @@ impl Manager {
     ) -> Result<Value> {
         let token = self.token.get(self.identity.token(cloud, &cloud.manager_audience)).await?;
         let url = format!(
-            "{}/subscriptions/{}/resourceGroups/{}/providers/Microsoft.Storage/storageAccounts/{}{action}",
+            "{}/subscriptions/{}/resourceGroups/{}\
+             /providers/Microsoft.Storage/storageAccounts/{}{action}",
             cloud.manager,
             self.subscription().await?,
             self.group,
