@@ -175,7 +175,7 @@ async fn no_proxy_is_honoured((): ()) {
         async {}
     })
     .await;
-    // This address leads to the listener on loopback, but is not exempt from proxies as 127.0.0.1 is.
+    // This leads to the listener on loopback, but is not exempt from proxies as 127.0.0.1 is.
     let host = listener.url().replace("http://127.0.0.1", "0.0.0.0");
     let (site, _, proxy) =
         behind(|store, request| async move { store.serve(&request).await }).await;

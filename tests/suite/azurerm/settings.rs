@@ -52,7 +52,9 @@ async fn every_cached_setting_is_known_and_documented((): ()) {
 async fn a_bad_setting_is_named_but_not_quoted((): ()) {
     let key = "aHVudGVyMmh1bnRlcjJodW50ZXIyaHVudGVyMmh1bnQ=";
     let by_token = |more: Value| {
-        let base = json!({ "access_key": null, "use_azuread_auth": true, "client_id": "c", "tenant_id": "t" });
+        let base = json!({
+            "access_key": null, "use_azuread_auth": true, "client_id": "c", "tenant_id": "t",
+        });
         Value::Object(settings(base).into_iter().chain(settings(more)).collect())
     };
     let (archive, other_file) = (fixture("dummy-aes.pfx"), fixture("cached-backend-tofu.json"));

@@ -110,7 +110,9 @@ async fn by_secret((): ()) {
     ];
     assert_signs_in(&with_variables(site, &variables), &cloud, "secret").await;
 
-    let files = json!({ "client_id": null, "client_id_file_path": "id", "client_secret_file_path": "secret" });
+    let files = json!({
+        "client_id": null, "client_id_file_path": "id", "client_secret_file_path": "secret",
+    });
     let (site, cloud) = application(files).await;
     write_file(&site, "id", CLIENT);
     write_file(&site, "secret", SECRET);
