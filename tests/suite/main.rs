@@ -13,6 +13,7 @@ macro_rules! cases {
     };
 }
 
+mod azurerm;
 mod commands;
 mod conformance;
 mod gcs;
@@ -32,9 +33,11 @@ struct Case<Input> {
 
 fn main() -> std::process::ExitCode {
     let trials = [
+        azurerm::trials(),
         commands::trials(),
         conformance::trials(),
-        gcs::trials(), interop::trials(),
+        gcs::trials(),
+        interop::trials(),
         s3::trials(),
         wrapper::trials(),
     ];

@@ -41,6 +41,8 @@ pub use tflatch_backend::{
 pub const BACKEND_TYPES: &[&str] = &[
     #[cfg(feature = "gcs")]
     "gcs",
+    #[cfg(feature = "azurerm")]
+    "azurerm",
     "local",
     #[cfg(feature = "s3")]
     "s3",
@@ -51,6 +53,8 @@ pub async fn open(config: &BackendConfig) -> Result<Box<dyn Backend>> {
     match config.kind() {
         #[cfg(feature = "gcs")]
         "gcs" => tflatch_gcs::open(config),
+        #[cfg(feature = "azurerm")]
+        "azurerm" => tflatch_azurerm::open(config),
         "local" => tflatch_local::open(config),
         #[cfg(feature = "s3")]
         "s3" => tflatch_s3::open(config).await,

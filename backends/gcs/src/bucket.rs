@@ -24,7 +24,7 @@ pub(crate) struct Bucket {
     pub(crate) name: String,
     pub(crate) endpoint: Endpoint,
     http: Http,
-    tokens: Option<Tokens>,
+    pub(crate) tokens: Option<Tokens>,
     is_known_to_exist: AtomicBool,
 }
 
@@ -103,6 +103,21 @@ impl Bucket {
             serde_json::from_slice(&body).map_err(|_| call.incomplete("a listing"))?;
         let names = listing.items.into_iter().map(|object| object.name);
         Ok((names.collect(), listing.next_page_token.filter(|token| !token.is_empty())))
+    }
+
+    /// `None` without storage.buckets.get, which nothing else needs.
+    pub(crate) async fn keeps_versions(&self) -> Result<Option<bool>> {
+        let call = Call { action: Action::Get, address: self.address("") };
+        let request = self.request(Method::GET, &self.endpoint.bucket(&self.name))?;
+        match self.send(&call, request.query(&[("fields", "versioning")])).await?.outcome {
+            Ok(response) => {
+                let bucket: serde_json::Value =
+                    response.json().await.map_err(|cause| call.unanswered(cause))?;
+                Ok(Some(bucket["versioning"]["enabled"] == true))
+            }
+            Err(refusal) if refusal.status == 403 => Ok(None),
+            Err(refusal) => Err(call.failed(&refusal)),
+        }
     }
 
     fn listing(&self, prefix: &str, limit: u32) -> Result<RequestBuilder> {

@@ -31,8 +31,16 @@ impl Endpoint {
         })
     }
 
+    pub(crate) fn is_googles(&self) -> bool {
+        self.origin.ends_with(".googleapis.com")
+    }
+
+    pub(crate) fn bucket(&self, bucket: &str) -> String {
+        format!("{}{}/b/{}", self.origin, self.path, segment(bucket))
+    }
+
     pub(crate) fn objects(&self, bucket: &str) -> String {
-        format!("{}{}/b/{}/o", self.origin, self.path, segment(bucket))
+        format!("{}/o", self.bucket(bucket))
     }
 
     pub(crate) fn object(&self, bucket: &str, name: &str) -> String {

@@ -68,6 +68,21 @@ impl Adapter for Gcs {
         }
     }
 
+    async fn identity(&self) -> Result<String> {
+        self.bucket
+            .tokens
+            .as_ref()
+            .map_or_else(|| Ok("nobody, as for an emulator".into()), Tokens::describe)
+    }
+
+    fn is_first_party(&self) -> bool {
+        self.bucket.endpoint.is_googles()
+    }
+
+    async fn keeps_versions(&self) -> Result<Option<bool>> {
+        self.bucket.keeps_versions().await
+    }
+
     async fn list(&self, page: Option<&str>) -> Result<Page> {
         let (objects, next) = self.bucket.list(self.layout.prefix(), page).await?;
         let names = objects.iter().filter_map(|name| self.layout.workspace_of(name));

@@ -120,6 +120,10 @@ impl Raw for Served {
         record.into_iter().map(|bytes| String::from_utf8(bytes).unwrap()).collect()
     }
 
+    async fn put_nameless_lock(&self, workspace: &str) {
+        self.store.put(&format!("{workspace}.tflock"), b"not json").await;
+    }
+
     async fn ledger(&self, workspace: &str) -> Option<Vec<u8>> {
         self.store.get(&format!("{workspace}.tflatch")).await
     }

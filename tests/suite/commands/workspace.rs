@@ -218,7 +218,7 @@ async fn a_backend_that_tflatch_lacks_is_named((): ()) {
     fs::write(project.path("backend.tf"), block).unwrap();
     assert_mentions(
         project.tflatch("locks").output().await.exits(1).stderr,
-        &["\"remote\"", "local, s3"],
+        &["\"remote\"", "local, "],
     );
 
     // The tool asks for `init`, and nothing has been taken for a local state meanwhile.

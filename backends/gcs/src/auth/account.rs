@@ -130,6 +130,19 @@ impl Loaded {
         Ok(Self { account, quota_project })
     }
 
+    pub(super) fn describe(&self) -> String {
+        match &self.account {
+            Account::Service(key) => {
+                format!("the service account {}", key["client_email"].as_str().unwrap_or_default())
+            }
+            Account::User(_) | Account::WorkforceUser(_) => {
+                "a user who signed in with gcloud".to_owned()
+            }
+            Account::External(_) => "a federated identity".to_owned(),
+            Account::Impersonated(source, target) => target.describe(&source.describe()),
+        }
+    }
+
     async fn token(self, context: &Context) -> Result<Token> {
         let token = match self.account {
             Account::Service(key) => self_signed(key, context).await?,

@@ -42,6 +42,10 @@ impl Tokens {
         Self { sign_in, kept: Mutex::new(None) }
     }
 
+    pub(crate) fn describe(&self) -> Result<String> {
+        self.sign_in.describe()
+    }
+
     pub(crate) async fn grant(&self) -> Result<Grant> {
         let mut slot = self.kept.lock().await;
         let Some(kept) = slot.as_mut().filter(|kept| Instant::now() < kept.expires_at) else {

@@ -79,6 +79,20 @@ impl SignIn {
         })
     }
 
+    fn describe(&self) -> Result<String> {
+        let own = match &self.identity {
+            Identity::AccessToken(_) => "the owner of a fixed access token".to_owned(),
+            Identity::Credentials(credentials) => {
+                credentials.load(&self.context.universe)?.describe()
+            }
+            Identity::Metadata { .. } => "this machine's service account".to_owned(),
+        };
+        Ok(match &self.impersonation {
+            Some(target) => target.describe(&own),
+            None => own,
+        })
+    }
+
     /// Whether signing in again can give another token.
     fn can_renew(&self) -> bool {
         self.impersonation.is_some() || !matches!(self.identity, Identity::AccessToken(_))

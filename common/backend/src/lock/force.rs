@@ -20,11 +20,6 @@ pub(crate) async fn force_unlock(parts: Parts, id: &LockId) -> Result<()> {
     let Some(locking) = parts.locking.as_ref().filter(|_| report.find(id).is_some()) else {
         return Err(report.not_found(id, &parts.state.address()));
     };
-    for (lock, holder) in unreadable(locking, &report) {
-        if holder.alias.as_ref() == Some(id) {
-            return remove_unreadable(lock, holder).await;
-        }
-    }
     evict(&parts, locking, id, report).await
 }
 

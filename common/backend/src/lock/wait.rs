@@ -87,7 +87,7 @@ impl fmt::Display for Participant {
         details.push(format!("id {}", show(id.as_str())));
         details.extend((!self.reason.is_empty()).then(|| format!("\"{}\"", show(&self.reason))));
         details.retain(|detail| !detail.is_empty());
-        let who = if self.who.is_empty() { "an unknown holder" } else { &self.who };
+        let who = if self.who.is_empty() { "someone" } else { &self.who };
         write!(f, "{} ({})", show(who), details.join(", "))
     }
 }

@@ -201,7 +201,6 @@ pub(super) fn table(report: &LockReport, chosen: impl Fn(&Participant) -> bool) 
             |text: Option<String>| text.filter(|text| !text.is_empty()).unwrap_or("-".into());
         let note = match (&who.id, who.stale, who.reason.as_str()) {
             (None, ..) => "unknown holder; only force-unlock --all frees it".to_owned(),
-            _ if who.who.is_empty() && who.operation.is_empty() => "unknown holder".to_owned(),
             (_, true, reason) => format!("probably stale {reason}"),
             (_, false, reason) => reason.to_owned(),
         };
