@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use tflatch::ErrorKind;
 use tflatch_tests::assert_mentions;
-use tflatch_tests::server::{Request, Server};
+use tflatch_tests::server::Request;
 use tflatch_tests::sites::azurerm::{METADATA_HOST, behind};
 
 use super::{

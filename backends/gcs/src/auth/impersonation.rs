@@ -43,11 +43,11 @@ impl Impersonation {
         }))
     }
 
-    /// The account's address, for messages.
     pub(super) fn describe(&self, caller: &str) -> String {
         format!("{}, impersonated by {caller}", self.account().unwrap_or("a service account"))
     }
 
+    /// The account's address, for messages.
     pub(super) fn account(&self) -> Option<&str> {
         Some(self.url.split_once(ACCOUNTS)?.1.split_once(':')?.0)
     }
