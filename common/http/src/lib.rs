@@ -3,21 +3,26 @@
 //!
 //! This crate serves the other tflatch crates. Programs should depend on `tflatch` instead.
 
+mod routes;
+
 use std::error::Error as _;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, UNIX_EPOCH};
 
-use reqwest::{Certificate, Client, NoProxy, Proxy, Url};
+use reqwest::{Certificate, Client, Proxy};
 use tflatch_backend::adapter::{Settings, StoreTime};
 use tflatch_backend::{Error, ErrorKind, Result};
+
+use crate::routes::Routes;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Runs until the response begins, so it must cover uploading one 16 MiB part on a slow line. The
 /// driver gives small requests a shorter deadline.
 const READ_TIMEOUT: Duration = Duration::from_secs(150);
-/// Stock never sends these through a proxy.
-const LOOPBACK: &str = "localhost,127.0.0.0/8,::1";
+/// Stock trusts these beside `SSL_CERT_FILE`, whereas for rustls that variable replaces them.
+const SYSTEM_BUNDLES: [&str; 2] =
+    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
 
 /// The next step when a store cannot be reached.
 pub const UNREACHABLE_HINT: &str = "Check the endpoint, the proxy settings and the network.";
@@ -41,12 +46,15 @@ impl Transport {
     /// As the usual variables say.
     pub fn from_environment(settings: &Settings<'_>) -> Self {
         let bundle = settings.variable(&["SSL_CERT_FILE"]).map(|path| settings.path(&path));
+        let hides_system = bundle.is_some() && settings.variable(&["SSL_CERT_DIR"]).is_none();
+        let system = SYSTEM_BUNDLES.iter().filter(|_| hides_system).map(PathBuf::from);
+        let has_content = |path: &PathBuf| path.metadata().is_ok_and(|file| file.len() > 0);
         Self {
             http_proxy: settings.variable(&["HTTP_PROXY", "http_proxy"]),
             https_proxy: settings.variable(&["HTTPS_PROXY", "https_proxy"]),
             no_proxy: settings.variable(&["NO_PROXY", "no_proxy"]),
-            // Stock passes over a missing file here.
-            ca_bundles: bundle.into_iter().filter(|path| path.exists()).collect(),
+            // Stock passes over a missing or empty file here.
+            ca_bundles: bundle.into_iter().chain(system).filter(has_content).collect(),
             insecure: false,
         }
     }
@@ -63,12 +71,8 @@ impl Transport {
             .no_gzip()
             .no_deflate()
             .tls_danger_accept_invalid_certs(self.insecure);
-        if let Some(url) = &self.http_proxy {
-            builder = builder.proxy(self.proxy("HTTP", url, Proxy::http)?);
-        }
-        if let Some(url) = &self.https_proxy {
-            builder = builder.proxy(self.proxy("HTTPS", url, Proxy::https)?);
-        }
+        let routes = Routes::new(self)?;
+        builder = builder.proxy(Proxy::custom(move |url| routes.proxy_for(url).cloned()));
         if !needs_tls {
             builder = builder.tls_certs_only([]);
         }
@@ -80,25 +84,6 @@ impl Transport {
                 .because(describe(cause))
                 .with_hint("Install the system's CA certificates, or set SSL_CERT_FILE.")
         })
-    }
-
-    fn proxy(
-        &self,
-        scheme: &str,
-        url: &str,
-        new: fn(Url) -> reqwest::Result<Proxy>,
-    ) -> Result<Proxy> {
-        let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
-        let proxy = url.parse().ok().and_then(|url| new(url).ok()).ok_or_else(|| {
-            Error::new(ErrorKind::Invalid, format!("the {scheme} proxy is not a URL"))
-                .with_hint(format!("Set {scheme}_PROXY to one like http://proxy:3128."))
-        })?;
-        let hosts = self.no_proxy.as_deref().unwrap_or_default().split(',').map(str::trim);
-        // Stock reads `*.example.com` as `.example.com`.
-        let hosts =
-            hosts.map(|host| host.strip_prefix('*').filter(|h| !h.is_empty()).unwrap_or(host));
-        let direct: Vec<&str> = hosts.filter(|host| !host.is_empty()).chain([LOOPBACK]).collect();
-        Ok(proxy.no_proxy(NoProxy::from_string(&direct.join(","))))
     }
 }
 
