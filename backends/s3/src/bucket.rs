@@ -12,8 +12,8 @@ use tflatch_backend::{Error, ErrorKind, Result, Version};
 use tflatch_http::UNREACHABLE_HINT;
 
 use crate::classify::{Failure, root_cause};
+use crate::protection::{Protection, with_customer_key};
 use crate::transport::ResponseDate;
-use crate::upload::Protection;
 
 pub(crate) struct Bucket {
     pub(crate) client: Client,
@@ -55,6 +55,8 @@ impl Bucket {
 pub(crate) struct Object {
     pub(crate) bucket: Arc<Bucket>,
     pub(crate) key: String,
+    /// What a write tags it with, as a query string.
+    pub(crate) tags: Option<String>,
 }
 
 impl Object {
@@ -87,7 +89,7 @@ impl Object {
 
     pub(crate) async fn head(&self) -> Result<Option<Stat>> {
         let request = self.bucket.client.head_object().bucket(&self.bucket.name).key(&self.key);
-        let failure = match request.send().await {
+        let failure = match with_customer_key!(request, self.bucket.protection).send().await {
             Ok(output) => return self.stat(output.e_tag, output.content_length).map(Some),
             Err(error) => self.failure("s3:GetObject", &error),
         };
@@ -100,6 +102,7 @@ impl Object {
 
     pub(crate) async fn get(&self, date: &ResponseDate) -> Result<Option<(Stat, Body)>> {
         let request = self.bucket.client.get_object().bucket(&self.bucket.name).key(&self.key);
+        let request = with_customer_key!(request, self.bucket.protection);
         let output = match request.customize().interceptor(date.clone()).send().await {
             Ok(output) => output,
             Err(error) => {

@@ -18,14 +18,15 @@ pub(crate) struct Failure {
     detail: String,
 }
 
-#[derive(PartialEq)]
 enum Origin {
     /// The service answered with this status.
     Service(u16),
     /// The request may have arrived, but no whole answer came back.
     Network,
-    /// The request was never sent.
+    /// The SDK would not send the request.
     Client,
+    /// It was never sent, because signing in or setting up TLS failed.
+    Preparation(Error),
 }
 
 impl Failure {
@@ -34,6 +35,9 @@ impl Failure {
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
         let origin = match error {
+            _ if let Some(own) = causes(error).find_map(|cause| cause.downcast_ref::<Error>()) => {
+                Origin::Preparation(own.clone())
+            }
             SdkError::ServiceError(error) => Origin::Service(error.raw().status().as_u16()),
             SdkError::ConstructionFailure(_) => Origin::Client,
             SdkError::DispatchFailure(error) if !error.is_io() && !error.is_timeout() => {
@@ -42,11 +46,19 @@ impl Failure {
             _ => Origin::Network,
         };
         let detail = match origin {
-            Origin::Service(_) => error.message().unwrap_or_default().to_owned(),
+            // After its first line, a complaint about a signature quotes the session token.
+            Origin::Service(_) => {
+                error.message().and_then(|text| text.lines().next()).unwrap_or_default().to_owned()
+            }
             _ => root_cause(error),
         };
-        let detail = detail.chars().take(MAX_DETAIL_CHARS).collect();
         Self { action, address, origin, code: error.code().unwrap_or_default().to_owned(), detail }
+    }
+
+    /// For a request that carried `secret`, which the service may have quoted.
+    pub(crate) fn hiding(mut self, secret: &str) -> Self {
+        self.detail = self.detail.replace(secret, "(hidden)");
+        self
     }
 
     pub(crate) fn status(&self) -> Option<u16> {
@@ -64,10 +76,18 @@ impl Failure {
         self.status() == Some(429)
             || matches!(
                 self.code.as_str(),
-                "ThrottlingException"
+                "Throttling"
+                    | "ThrottlingException"
+                    | "SlowDownException"
                     | "ProvisionedThroughputExceededException"
                     | "RequestLimitExceeded"
             )
+    }
+
+    /// Whether it may pass, although its status blames the caller.
+    fn is_passing(&self) -> bool {
+        self.is_throttling()
+            || matches!(self.code.as_str(), "RequestTimeout" | "IDPCommunicationError")
     }
 
     /// For a conditional write. A 409 is a race in flight, and a 404 is `If-Match` on a missing key.
@@ -80,13 +100,27 @@ impl Failure {
         if lost_race || self.is_throttling() { Ok(Written::Rejected) } else { Err(self.into()) }
     }
 
+    /// For a request to a token service. Whatever it refuses for good is a denial.
+    pub(crate) fn into_refusal(self, hint: &str) -> Error {
+        match self.origin {
+            Origin::Service(300..=407 | 409..500) if !self.is_passing() => {
+                self.explain(Some((ErrorKind::Denied, hint.to_owned())))
+            }
+            _ => self.into(),
+        }
+    }
+
     /// `None` if the failure may pass.
     fn lasting(&self) -> Option<(ErrorKind, String)> {
         let action = self.action;
         let (kind, hint) = match (self.code.as_str(), &self.origin) {
-            _ if self.is_throttling() => return None,
-            ("RequestTimeout", _) | (_, Origin::Network) => return None,
-            (_, Origin::Client) => (ErrorKind::Denied, SIGN_IN_HINT),
+            _ if self.is_passing() => return None,
+            (_, Origin::Network) => return None,
+            // The session has dropped these credentials, and the next attempt gets new ones.
+            ("ExpiredToken" | "ExpiredTokenException", _) => return None,
+            (_, Origin::Client) => {
+                (ErrorKind::Invalid, "Check \"bucket\", \"region\" and the endpoint settings.")
+            }
             ("NoSuchBucket", _) => (ErrorKind::NotFound, "Check \"bucket\", or create the bucket."),
             ("ResourceNotFoundException", _) => (
                 ErrorKind::NotFound,
@@ -102,11 +136,9 @@ impl Failure {
             (
                 "InvalidAccessKeyId"
                 | "SignatureDoesNotMatch"
-                | "ExpiredToken"
                 | "InvalidToken"
                 | "UnrecognizedClientException"
-                | "InvalidSignatureException"
-                | "ExpiredTokenException",
+                | "InvalidSignatureException",
                 _,
             ) => (ErrorKind::Denied, SIGN_IN_HINT),
             ("AccessDeniedException", _) | (_, Origin::Service(401 | 403)) => {
@@ -124,22 +156,45 @@ impl Failure {
         };
         Some((kind, hint.to_owned()))
     }
+
+    fn explain(self, lasting: Option<(ErrorKind, String)>) -> Error {
+        let message = format!("{} failed on {}", self.action, self.address);
+        if let Origin::Preparation(cause) = &self.origin {
+            return wrap(message, cause);
+        }
+        let error = match lasting {
+            Some((kind, hint)) => Error::new(kind, message).with_hint(hint),
+            None => Error::transient(message).with_hint(UNREACHABLE_HINT),
+        };
+        let status = self.status().map(|status| format!("HTTP {status}")).unwrap_or_default();
+        let code = if self.code.is_empty() { status } else { self.code };
+        let detail = self.detail.chars().take(MAX_DETAIL_CHARS).collect();
+        [code, detail].iter().filter(|part| !part.is_empty()).fold(error, Error::because)
+    }
 }
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
-        let message = format!("{} failed on {}", failure.action, failure.address);
-        let error = match failure.lasting() {
-            Some((kind, hint)) => Self::new(kind, message).with_hint(hint),
-            None => Self::transient(message).with_hint(UNREACHABLE_HINT),
-        };
-        let status = failure.status().map(|status| format!("HTTP {status}")).unwrap_or_default();
-        let code = if failure.code.is_empty() { status } else { failure.code };
-        [code, failure.detail].iter().filter(|part| !part.is_empty()).fold(error, Self::because)
+        let lasting = failure.lasting();
+        failure.explain(lasting)
     }
 }
 
-pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |error| (*error).source());
-    chain.last().map(ToString::to_string).unwrap_or_default()
+/// Puts `message` in front of `cause`, which keeps its kind and its hint.
+pub(crate) fn wrap(message: String, cause: &Error) -> Error {
+    let error = match cause.is_transient() {
+        true => Error::transient(message),
+        false => Error::new(cause.kind(), message),
+    };
+    cause.hint().into_iter().fold(error.because(cause.message()), Error::with_hint)
+}
+
+type Cause = dyn std::error::Error + 'static;
+
+fn causes(error: &Cause) -> impl Iterator<Item = &Cause> {
+    std::iter::successors(Some(error), |error| (*error).source())
+}
+
+pub(crate) fn root_cause(error: &Cause) -> String {
+    causes(error).last().map(ToString::to_string).unwrap_or_default()
 }

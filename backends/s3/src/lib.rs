@@ -5,10 +5,14 @@
 mod bucket;
 mod classify;
 mod clients;
+mod endpoints;
 mod items;
 mod layout;
 mod objects;
+mod profile;
+mod protection;
 mod settings;
+mod sign_in;
 mod table;
 mod transport;
 mod upload;
@@ -23,10 +27,12 @@ use crate::bucket::{Bucket, Object};
 use crate::items::{DigestItem, LedgerItem, LockItem};
 use crate::layout::Layout;
 use crate::objects::{LedgerObject, LockFile, StateInBucket};
+use crate::protection::Tags;
 use crate::settings::S3Settings;
+use crate::sign_in::Session;
 use crate::table::{Item, Table};
 
-/// Opens the backend.
+/// Opens the backend. Makes no request: signing in waits for the first one.
 pub async fn open(config: &BackendConfig) -> Result<Box<dyn Backend>> {
     let (settings, mut warnings) = S3Settings::read(config)?;
     if !settings.use_lockfile && settings.table.is_none() {
@@ -34,13 +40,13 @@ pub async fn open(config: &BackendConfig) -> Result<Box<dyn Backend>> {
             "nothing is locked: the s3 backend sets neither use_lockfile nor dynamodb_table".into(),
         );
     }
-    let clients = clients::connect(&settings.connection).await?;
-    let table = settings.table.map(|name| Arc::new(Table { client: clients.dynamodb(), name }));
-    let endpoint = settings.connection.s3_endpoint.as_deref();
-    let bucket =
-        Arc::new(Bucket::new(clients.s3(), settings.bucket, settings.protection, endpoint));
-    let S3Settings { layout, use_lockfile, .. } = settings;
-    Ok(Box::new(Arc::new(S3 { bucket, table, layout, use_lockfile, warnings })))
+    let S3Settings { connection, layout, use_lockfile, tags, .. } = settings;
+    let session = Session::new(settings.source, settings.accounts, connection.clone());
+    let table =
+        settings.table.map(|name| Arc::new(Table { client: connection.dynamodb(&session), name }));
+    let (client, endpoint) = (connection.s3(&session), connection.endpoints.s3.as_deref());
+    let bucket = Arc::new(Bucket::new(client, settings.bucket, settings.protection, endpoint));
+    Ok(Box::new(Arc::new(S3 { bucket, table, layout, use_lockfile, tags, warnings })))
 }
 
 struct S3 {
@@ -48,6 +54,7 @@ struct S3 {
     table: Option<Arc<Table>>,
     layout: Layout,
     use_lockfile: bool,
+    tags: Tags,
     warnings: Vec<String>,
 }
 
@@ -64,22 +71,26 @@ impl Adapter for S3 {
     fn parts(self: Arc<Self>, workspace: &Workspace) -> Parts {
         let key = self.layout.state_key(workspace);
         let path = format!("{}/{key}", self.bucket.name);
-        let object =
-            |suffix: &str| Object { bucket: self.bucket.clone(), key: format!("{key}{suffix}") };
+        let object = |suffix: &str, tags: &Option<String>| Object {
+            bucket: self.bucket.clone(),
+            key: format!("{key}{suffix}"),
+            tags: tags.clone(),
+        };
         let item = |suffix: &str| {
             self.table.clone().map(|table| Item { table, id: format!("{path}{suffix}") })
         };
 
-        let file = self.use_lockfile.then(|| Box::new(LockFile(object(".tflock"))) as _);
+        let file =
+            self.use_lockfile.then(|| Box::new(LockFile(object(".tflock", &self.tags.lock))) as _);
         let locks: Vec<Box<dyn NativeLock>> =
             file.into_iter().chain(item("").map(|item| Box::new(LockItem(item)) as _)).collect();
         let ledger: Box<dyn LedgerCell> = match item("-tflatch") {
             Some(item) => Box::new(LedgerItem(item)),
-            None => Box::new(LedgerObject(object(".tflatch"))),
+            None => Box::new(LedgerObject(object(".tflatch", &self.tags.lock))),
         };
         Parts {
             state: Box::new(StateInBucket {
-                object: object(""),
+                object: object("", &self.tags.state),
                 is_default: workspace.is_default(),
             }),
             digest: item("-md5").map(|item| Box::new(DigestItem(item)) as _),

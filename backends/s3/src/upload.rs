@@ -1,44 +1,29 @@
 //! Conditional writes of objects, whole or in parts.
 
-use aws_sdk_s3::types::{
-    ChecksumAlgorithm, CompletedMultipartUpload, CompletedPart, ServerSideEncryption,
-};
-use base64::prelude::{BASE64_STANDARD, Engine};
+use aws_sdk_s3::types::{ChecksumAlgorithm, CompletedMultipartUpload, CompletedPart};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
-use sha2::{Digest, Sha256};
 use tflatch_backend::adapter::{Payload, Written};
 use tflatch_backend::{Result, Version};
 
 use crate::bucket::Object;
+use crate::protection::with_customer_key;
 
 const PART_BYTES: u64 = 16 << 20;
 const PUT: &str = "s3:PutObject";
 
-/// What every write carries. Locks and the ledger get the same as the state, because a bucket
-/// policy that demands it of one demands it of all.
-pub(crate) struct Protection {
-    pub(crate) encrypt: bool,
-    pub(crate) checksum: bool,
-}
-
-impl Protection {
-    fn checksum_of(&self, bytes: &[u8]) -> Option<String> {
-        self.checksum.then(|| BASE64_STANDARD.encode(Sha256::digest(bytes)))
-    }
-}
-
 /// Describes a new object. The SDK's builders have the same setters but share no trait.
 macro_rules! describe {
     ($request:expr, $object:expr) => {{
-        let bucket = &$object.bucket;
-        $request
-            .bucket(&bucket.name)
+        let protection = &$object.bucket.protection;
+        with_customer_key!($request, protection)
+            .bucket(&$object.bucket.name)
             .key(&$object.key)
             .content_type("application/json")
-            .set_server_side_encryption(
-                bucket.protection.encrypt.then_some(ServerSideEncryption::Aes256),
-            )
+            .set_server_side_encryption(protection.algorithm())
+            .set_ssekms_key_id(protection.kms_key())
+            .set_acl(protection.acl.clone())
+            .set_tagging($object.tags.clone())
     }};
 }
 
@@ -98,6 +83,7 @@ impl Object {
 
         let request = self.bucket.client.complete_multipart_upload().bucket(&self.bucket.name);
         let request = request.key(&self.key).upload_id(upload).multipart_upload(parts.build());
+        let request = with_customer_key!(request, self.bucket.protection);
         match replacing!(request, over).send().await {
             Ok(output) => self.version(output.e_tag).map(Written::Applied),
             Err(error) => self.failure(PUT, &error).into_rejection(),
@@ -108,6 +94,7 @@ impl Object {
         let checksum = self.bucket.protection.checksum_of(&bytes);
         let request = self.bucket.client.upload_part().bucket(&self.bucket.name).key(&self.key);
         let request = request.upload_id(upload).part_number(number).body(bytes.into());
+        let request = with_customer_key!(request, self.bucket.protection);
         let sent = request.set_checksum_sha256(checksum.clone()).send().await;
         let etag = sent.map_err(|error| self.failure(PUT, &error))?.e_tag;
         let part = CompletedPart::builder().part_number(number).set_e_tag(etag);

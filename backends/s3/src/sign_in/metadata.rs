@@ -1,0 +1,213 @@
+//! The credential services of a container and of an EC2 instance.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use aws_credential_types::Credentials;
+use reqwest::{RequestBuilder, Url};
+use tflatch_backend::adapter::Settings;
+use tflatch_backend::{Error, ErrorKind, Result};
+use tflatch_http::{Http, Transport, describe};
+
+use super::document::{self, malformed};
+use super::source::denied;
+use crate::clients::{Connection, SIGN_IN_TIMEOUT};
+use crate::endpoints::base_url;
+use crate::profile::Profiles;
+
+/// The agent of ECS, and that of EKS Pod Identity in both address families.
+const AGENTS: [&str; 3] = ["169.254.170.2", "169.254.170.23", "[fd00:ec2::23]"];
+/// Off EC2 nothing answers, and this is how long it takes to find that out.
+const INSTANCE_TIMEOUT: Duration = Duration::from_secs(2);
+const HINT: &str = "Check that this task, pod or instance has a role.";
+pub(super) const NO_CREDENTIALS_HINT: &str = "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and \
+    AWS_SECRET_ACCESS_KEY, or sign in as you do for Terraform.";
+
+pub(crate) struct Container {
+    url: Url,
+    token: Option<String>,
+    token_file: Option<PathBuf>,
+}
+
+impl Container {
+    pub(super) fn read(settings: &Settings<'_>) -> Result<Option<Self>> {
+        let relative = settings.variable(&["AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"]);
+        let relative = relative.map(|path| format!("http://{}{path}", AGENTS[0]));
+        let Some(url) = relative.or(settings.variable(&["AWS_CONTAINER_CREDENTIALS_FULL_URI"]))
+        else {
+            return Ok(None);
+        };
+        let url = url.parse().ok().filter(may_get_the_token).ok_or_else(|| {
+            Error::new(ErrorKind::Invalid, "cannot use the container's credential endpoint")
+                .because("it must be an https URL, or be on loopback or the ECS or EKS agent")
+                .with_hint("Correct AWS_CONTAINER_CREDENTIALS_FULL_URI or its RELATIVE_URI twin.")
+        })?;
+        let file = settings.variable(&["AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"]);
+        let token = settings.variable(&["AWS_CONTAINER_AUTHORIZATION_TOKEN"]);
+        Ok(Some(Self { url, token, token_file: file.map(|path| settings.path(&path)) }))
+    }
+
+    pub(super) async fn fetch(&self, connection: &Connection) -> Result<Credentials> {
+        let http = direct(connection)?;
+        let mut request = http.client(self.url.as_str())?.get(self.url.clone());
+        let from_file = self.token_file.as_deref().map(document::token_file).transpose()?;
+        if let Some(token) = from_file.as_ref().or(self.token.as_ref()) {
+            request = request.header("authorization", token);
+        }
+        document::parse(answer(request.timeout(SIGN_IN_TIMEOUT)).await?.as_bytes())
+    }
+}
+
+fn may_get_the_token(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default();
+    let is_loopback =
+        host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    match url.scheme() {
+        "http" => is_loopback || host == "localhost" || AGENTS.contains(&host),
+        scheme => scheme == "https",
+    }
+}
+
+pub(crate) struct Instance {
+    url: String,
+    allows_v1: bool,
+    /// Until it has, silence means that this is no EC2 instance.
+    has_answered: AtomicBool,
+}
+
+impl Instance {
+    /// `None` if the service is not to be asked.
+    pub(super) fn read(settings: &Settings<'_>, profiles: &Profiles) -> Result<Option<Self>> {
+        const ENDPOINT: &str = "ec2_metadata_service_endpoint";
+        const MODE: &str = "ec2_metadata_service_endpoint_mode";
+        let mode = settings.string(MODE, &["AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE"])?;
+        let usual = match mode.or(profiles.get(MODE)).map(|mode| mode.to_lowercase()).as_deref() {
+            None | Some("ipv4") => "http://169.254.169.254",
+            Some("ipv6") => "http://[fd00:ec2::254]",
+            Some(_) => return Err(settings.invalid(MODE, "must be \"IPv4\" or \"IPv6\"")),
+        };
+        let url = settings
+            .string(ENDPOINT, &["AWS_EC2_METADATA_SERVICE_ENDPOINT", "AWS_METADATA_URL"])?;
+        let url = base_url(
+            settings,
+            ENDPOINT,
+            url.or(profiles.get(ENDPOINT)).as_deref().unwrap_or(usual),
+        )?;
+        let is_true =
+            |variable| settings.variable(&[variable]).map(|v| v.eq_ignore_ascii_case("true"));
+        let skips =
+            settings.flag("skip_metadata_api_check", &[])?.or(is_true("AWS_EC2_METADATA_DISABLED"));
+        let forbids_v1 = is_true("AWS_EC2_METADATA_V1_DISABLED")
+            .unwrap_or(profiles.flag("ec2_metadata_v1_disabled"));
+        // AWS_METADATA_URL is commonly given with the version at its end.
+        let url = format!("{}/latest", url.trim_end_matches("/latest"));
+        Ok((skips != Some(true)).then(|| Self {
+            url,
+            allows_v1: !forbids_v1,
+            has_answered: false.into(),
+        }))
+    }
+
+    pub(super) async fn fetch(&self, connection: &Connection) -> Result<Credentials> {
+        let http = direct(connection)?;
+        let client = http.client(&self.url)?;
+        let request = client.put(format!("{}/api/token", self.url)).timeout(INSTANCE_TIMEOUT);
+        let token = self.ask(request.header("x-aws-ec2-metadata-token-ttl-seconds", "60")).await;
+        if let Err(error) = &token
+            && !self.allows_v1
+        {
+            return Err(error.clone());
+        }
+        let get = async |role: &str| {
+            let url = format!("{}/meta-data/iam/security-credentials/{role}", self.url);
+            let request = client.get(url).timeout(INSTANCE_TIMEOUT);
+            match &token {
+                Ok(token) => self.ask(request.header("x-aws-ec2-metadata-token", token)).await,
+                // Where tokens are required, the failure to get one is what matters.
+                Err(first) => self
+                    .ask(request)
+                    .await
+                    .map_err(|second| if first.is_transient() { first.clone() } else { second }),
+            }
+        };
+        let roles = get("").await?;
+        let role = roles.lines().next().ok_or_else(|| denied("it names no role", HINT))?;
+        document::parse(get(role).await?.as_bytes())
+    }
+
+    async fn ask(&self, request: RequestBuilder) -> Result<String> {
+        match request.send().await {
+            Ok(response) => {
+                self.has_answered.store(true, Ordering::Relaxed);
+                body(response).await
+            }
+            Err(cause) if self.has_answered.load(Ordering::Relaxed) => Err(silence(cause)),
+            Err(cause) => Err(denied(describe(cause), NO_CREDENTIALS_HINT)),
+        }
+    }
+}
+
+/// A proxy would ask on behalf of its own machine, and would see the credentials.
+fn direct(connection: &Connection) -> Result<Http> {
+    Http::new(Transport { http_proxy: None, ..connection.transport.clone() })
+}
+
+async fn answer(request: RequestBuilder) -> Result<String> {
+    body(request.send().await.map_err(silence)?).await
+}
+
+async fn body(mut response: reqwest::Response) -> Result<String> {
+    match response.status().as_u16() {
+        200 => {}
+        status @ (408 | 429 | 500..) => {
+            return Err(Error::transient(format!("HTTP {status}")).with_hint("Try again."));
+        }
+        status => return Err(denied(format!("HTTP {status}"), HINT)),
+    }
+    let mut bytes = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(silence)? {
+        bytes.extend_from_slice(&chunk);
+        if bytes.len() > document::MAX_BYTES {
+            return Err(malformed("the answer is too long"));
+        }
+    }
+    Ok(String::from_utf8_lossy(&bytes).trim().to_owned())
+}
+
+fn silence(cause: reqwest::Error) -> Error {
+    if cause.is_builder() {
+        return malformed("its token cannot be sent in a header");
+    }
+    Error::transient(describe(cause)).with_hint("Check that the service is running.")
+}
+
+#[cfg(test)]
+mod tests {
+    use tflatch_backend::BackendConfig;
+
+    use super::*;
+
+    #[test]
+    fn a_container_token_does_not_cross_the_network_in_the_clear() {
+        let is_accepted = |url: &str| may_get_the_token(&url.parse().unwrap());
+        assert!(is_accepted("https://agent.test/") && is_accepted("http://[::1]:80/"));
+        assert!(!is_accepted("http://agent.test/") && !is_accepted("http://localhost@agent.test/"));
+    }
+
+    #[test]
+    fn the_mode_chooses_the_address_unless_one_is_given() {
+        let url = |variables: &[(&str, &str)]| {
+            let config = BackendConfig::new("s3").with_environment(variables.iter().copied());
+            let settings = Settings::new(&config);
+            Instance::read(&settings, &Profiles::read(&settings).unwrap()).unwrap().unwrap().url
+        };
+        let ipv6 = ("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE", "IPv6");
+        assert!(url(&[ipv6]).starts_with("http://[") && !url(&[]).contains('['));
+        assert_eq!(
+            url(&[ipv6, ("AWS_METADATA_URL", "http://[::1]/latest")]),
+            "http://[::1]/latest"
+        );
+    }
+}

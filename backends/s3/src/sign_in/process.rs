@@ -1,0 +1,51 @@
+//! A profile's `credential_process`.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use aws_credential_types::Credentials;
+use tflatch_backend::Result;
+use tokio::io::AsyncReadExt;
+use tokio::process::Command;
+
+use super::document;
+use super::source::denied;
+
+/// As in stock. The command may be waiting for a person.
+const TIMEOUT: Duration = Duration::from_secs(60);
+const HINT: &str = "Run the command by hand to see what is wrong.";
+
+pub(crate) struct Process {
+    pub(super) profile: String,
+    /// Its arguments may be secret, so messages name the profile instead.
+    pub(super) command: String,
+    pub(super) directory: PathBuf,
+}
+
+impl Process {
+    pub(super) async fn run(&self) -> Result<Credentials> {
+        let finished = tokio::time::timeout(TIMEOUT, self.output()).await;
+        let (status, output) = finished
+            .map_err(|_| denied("it did not finish in a minute", HINT))?
+            .map_err(|cause| denied("cannot run it", HINT).because(cause))?;
+        if !status.success() {
+            return Err(denied(format!("it ended with {status}"), HINT));
+        }
+        document::parse(&output)
+    }
+
+    /// It may prompt on the terminal, but piped input is meant for Terraform.
+    async fn output(&self) -> std::io::Result<(std::process::ExitStatus, Vec<u8>)> {
+        let input = if std::io::stdin().is_terminal() { Stdio::inherit() } else { Stdio::null() };
+        let mut shell = Command::new("/bin/sh");
+        shell.arg("-c").arg(&self.command).current_dir(&self.directory);
+        let mut child = shell.stdin(input).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
+        let mut output = Vec::new();
+        if let Some(pipe) = child.stdout.take() {
+            pipe.take(document::MAX_BYTES as u64).read_to_end(&mut output).await?;
+        }
+        Ok((child.wait().await?, output))
+    }
+}

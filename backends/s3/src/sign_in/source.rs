@@ -1,0 +1,90 @@
+//! The places that credentials come from.
+
+use std::fmt;
+
+use aws_credential_types::Credentials;
+use tflatch_backend::{Error, ErrorKind, Result};
+
+use super::metadata::{Container, Instance};
+use super::process::Process;
+use super::role::{Role, Token};
+use super::sso::Sso;
+use super::{document, sts};
+use crate::classify::wrap;
+use crate::clients::Connection;
+use crate::profile::{SharedFiles, property};
+
+/// Chosen once, on opening: a file that is caught half written must not lead to another identity.
+pub(crate) enum Source {
+    Keys { origin: &'static str, keys: Credentials },
+    ProfileKeys { files: SharedFiles, profile: String },
+    Process(Process),
+    Sso(Sso),
+    Container(Container),
+    Instance(Instance),
+    WebIdentity { role: Role, token: Token },
+    Role { role: Role, caller: Box<Source> },
+}
+
+impl Source {
+    /// Goes all the way to the origin: nothing here is cached. Each step has a deadline.
+    pub(super) async fn fetch(&self, connection: &Connection) -> Result<Credentials> {
+        let fetched = match self {
+            Self::Keys { keys, .. } => Ok(keys.clone()),
+            Self::ProfileKeys { files, profile } => profile_keys(files, profile),
+            Self::Process(process) => process.run().await,
+            Self::Sso(sso) => sso.fetch(connection).await,
+            Self::Container(container) => container.fetch(connection).await,
+            Self::Instance(instance) => instance.fetch(connection).await,
+            Self::WebIdentity { role, token } => sts::exchange(role, token, connection).await,
+            Self::Role { role, caller } => {
+                let caller = Box::pin(caller.fetch(connection)).await?;
+                sts::assume(role, caller, connection).await
+            }
+        };
+        fetched.map_err(|cause| wrap(format!("cannot get AWS credentials from {self}"), &cause))
+    }
+
+    /// The account of its credentials, if that is known without asking.
+    pub(super) fn account(&self) -> Option<&str> {
+        match self {
+            Self::WebIdentity { role, .. } | Self::Role { role, .. } => role.account(),
+            Self::Sso(sso) => Some(&sso.account),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Keys { origin, .. } => f.write_str(origin),
+            Self::ProfileKeys { profile, .. } => write!(f, "profile \"{profile}\""),
+            Self::Process(Process { profile, .. }) => {
+                write!(f, "the credential_process of profile \"{profile}\"")
+            }
+            Self::Sso(Sso { profile, .. }) => write!(f, "the SSO sign-in of profile \"{profile}\""),
+            Self::Container(_) => f.write_str("the container's credential endpoint"),
+            Self::Instance(_) => f.write_str("the instance metadata service"),
+            Self::WebIdentity { .. } => f.write_str("a web identity"),
+            Self::Role { caller, .. } => write!(f, "a role assumed by way of {caller}"),
+        }
+    }
+}
+
+fn profile_keys(files: &SharedFiles, profile: &str) -> Result<Credentials> {
+    let sections = files.load()?;
+    let get = |key| property(&sections, profile, key);
+    let (id, secret) =
+        get("aws_access_key_id").zip(get("aws_secret_access_key")).ok_or_else(|| {
+            // It had them on opening, so it is probably being rewritten.
+            Error::transient(format!("its keys are no longer in {}", files.names()))
+                .with_hint("Put them back.")
+        })?;
+    document::keys(&id, &secret, get("aws_session_token").as_deref(), None)
+}
+
+/// A failure that trying again will not mend.
+pub(super) fn denied(message: impl fmt::Display, hint: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::Denied, message).with_hint(hint)
+}
