@@ -1,10 +1,31 @@
 //! What is particular to S3 and DynamoDB.
 
+mod aws;
 mod faults;
+mod machines;
 mod mechanisms;
+mod network;
+mod profiles;
+mod renewal;
+mod roles;
+mod settings;
+mod stock;
+mod writes;
 
 use libtest_mimic::Trial;
 
 pub fn trials() -> Vec<Trial> {
-    [faults::cases(), mechanisms::cases()].into_iter().flat_map(crate::once).collect()
+    let cases = [
+        faults::cases(),
+        machines::cases(),
+        mechanisms::cases(),
+        network::cases(),
+        profiles::cases(),
+        renewal::cases(),
+        roles::cases(),
+        settings::cases(),
+        writes::cases(),
+    ];
+    let with_stock = crate::with_each_tool(stock::cases());
+    cases.into_iter().flat_map(crate::once).chain(with_stock).collect()
 }

@@ -1,0 +1,330 @@
+//! A loopback stand-in for AWS: it plays the token services, checks every signature, and passes
+//! requests for S3 and DynamoDB on to the emulator.
+//!
+//! The key `K` has the secret `secret-of-K`. If it starts with `temp-`, it needs the session token
+//! `token-of-K`. Each service issues `temp-<service>-1`, then `temp-<service>-2`, and so on.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use aws_lc_rs::{digest, hmac};
+use aws_sdk_s3::primitives::{DateTime, DateTimeFormat};
+use serde_json::{Value, json};
+use tflatch::{BackendConfig, Error};
+use tflatch_tests::eventually;
+use tflatch_tests::server::{Request, Response, Server, forward, response};
+use tflatch_tests::sites::Site;
+use tflatch_tests::sites::s3::{Locks, Service, site};
+use tokio::sync::watch;
+
+use super::faults::s3_error;
+use crate::conformance::at_once;
+
+/// The account of every key.
+pub const ACCOUNT: &str = "111111111111";
+pub const ROLE: &str = "arn:aws:iam::222222222222:role/state";
+const INSTANCE_TOKEN: &str = "token-of-the-instance";
+
+/// A request, and the service that it was for.
+#[derive(Clone)]
+pub struct Call {
+    pub service: &'static str,
+    pub request: Request,
+}
+
+impl Call {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.request.headers().get(name).map(|value| value.to_str().unwrap())
+    }
+
+    pub fn query(&self) -> &str {
+        self.request.uri().query().unwrap_or_default()
+    }
+
+    pub fn form(&self) -> BTreeMap<String, String> {
+        form_urlencoded::parse(self.request.body()).into_owned().collect()
+    }
+
+    fn authorization(&self, part: &str) -> Option<&str> {
+        self.header("authorization")?.split([' ', ',']).find_map(|piece| piece.strip_prefix(part))
+    }
+
+    /// The access key that signed it.
+    pub fn key(&self) -> Option<&str> {
+        self.authorization("Credential=")?.split('/').next()
+    }
+
+    pub fn region(&self) -> Option<&str> {
+        self.authorization("Credential=")?.split('/').nth(2)
+    }
+
+    /// Signature Version 4.
+    fn is_authentic(&self) -> Option<bool> {
+        let (key, scope) = self.authorization("Credential=")?.split_once('/')?;
+        let signed = self.authorization("SignedHeaders=")?;
+        let headers =
+            signed.split(';').map(|name| Some(format!("{name}:{}\n", self.header(name)?)));
+        let pairs = self.query().split('&').filter(|pair| !pair.is_empty());
+        let pairs: BTreeSet<_> =
+            pairs.map(|pair| pair.split_once('=').unwrap_or((pair, ""))).collect();
+        let query: Vec<_> = pairs.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let sha256 = |bytes: &[u8]| hex(digest::digest(&digest::SHA256, bytes).as_ref());
+        let body = self.header("x-amz-content-sha256").map(str::to_owned);
+        let canonical = [
+            self.request.method().as_str(),
+            self.request.uri().path(),
+            &query.join("&"),
+            &headers.collect::<Option<String>>()?,
+            signed,
+            &body.unwrap_or_else(|| sha256(self.request.body())),
+        ]
+        .join("\n");
+        let (date, hash) = (self.header("x-amz-date")?, sha256(canonical.as_bytes()));
+        let text = format!("AWS4-HMAC-SHA256\n{date}\n{scope}\n{hash}");
+        let secret = format!("AWS4secret-of-{key}").into_bytes();
+        let signature = scope.split('/').chain([&*text]).fold(secret, |key, part| {
+            hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), part.as_bytes()).as_ref().to_vec()
+        });
+        let token = key.starts_with("temp-").then(|| format!("token-of-{key}"));
+        Some(
+            hex(&signature) == self.authorization("Signature=")?
+                && self.header("x-amz-security-token") == token.as_deref(),
+        )
+    }
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+type Fault = Box<dyn Fn(&Call) -> Option<Response> + Send>;
+
+#[derive(Default)]
+struct Behaviour {
+    issued: BTreeMap<&'static str, usize>,
+    lifetime: Option<Duration>,
+    fault: Option<Fault>,
+}
+
+/// A site without credentials, all of whose endpoints are the stand-in. Its directory is `HOME`.
+pub struct Aws {
+    pub site: Site,
+    pub control: Control,
+    pub server: Server,
+}
+
+#[derive(Clone, Default)]
+pub struct Control {
+    calls: Arc<watch::Sender<Vec<Call>>>,
+    behaviour: Arc<Mutex<Behaviour>>,
+}
+
+impl Aws {
+    pub async fn start(locks: Locks) -> Self {
+        let control = Control::default();
+        let handler = control.clone();
+        let server = Server::start(move |request| handler.clone().handle(request)).await;
+        let url = server.url();
+        let endpoints = json!({ "s3": url, "dynamodb": url, "sts": url });
+        let mut site = site(Service::main(), locks).await.with("endpoints", endpoints);
+        site.settings.retain(|name, _| name != "access_key" && name != "secret_key");
+        let home = site.directory().display().to_string();
+        for name in ["AWS_ENDPOINT_URL", "AWS_EC2_METADATA_SERVICE_ENDPOINT"] {
+            site.environment.push((name.into(), url.into()));
+        }
+        site.environment.push(("HOME".into(), home));
+        Self { site, control, server }
+    }
+
+    /// With the key `block` in the block.
+    pub async fn signed_in(locks: Locks) -> Self {
+        let mut aws = Self::start(locks).await;
+        aws.site = aws.site.with("access_key", "block").with("secret_key", "secret-of-block");
+        aws
+    }
+
+    /// The site's configuration, with more attributes and variables.
+    pub fn config(&self, attributes: Value, variables: &[(&str, &str)]) -> BackendConfig {
+        let own = self.site.environment.iter().map(|(name, value)| (&**name, &**value));
+        let config = self.site.config().with_environment(own.chain(variables.iter().copied()));
+        let attributes = attributes.as_object().unwrap().clone();
+        attributes.into_iter().fold(config, |config, (name, value)| config.set(name, value))
+    }
+
+    /// Writes a file under `HOME`.
+    pub fn write(&self, name: &str, text: impl AsRef<[u8]>) {
+        let path = self.site.directory().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, text).unwrap();
+    }
+
+    /// Locks and unlocks, and returns the one key that signed all requests to the store.
+    pub async fn signer(&self, attributes: Value, variables: &[(&str, &str)]) -> String {
+        self.control.forget();
+        lock_once(&self.config(attributes, variables)).await.unwrap();
+        self.control.only_signer()
+    }
+
+    /// Checks that locking fails before any request to the store, and with no secret shown.
+    pub async fn refusal(&self, attributes: Value, variables: &[(&str, &str)]) -> Error {
+        self.control.forget();
+        let error = lock_once(&self.config(attributes, variables)).await.unwrap_err();
+        assert!(self.control.calls("store").is_empty(), "{error}");
+        assert_no_secret(format!("{error:?}"));
+        error
+    }
+}
+
+pub async fn lock_once(config: &BackendConfig) -> tflatch::Result<()> {
+    let state = tflatch::open(config).await?.state("default")?;
+    state.lock_shared(&at_once()).await?.release().await
+}
+
+#[track_caller]
+pub fn assert_no_secret(text: String) {
+    assert!(["secret-of", "token-of", "hunter2"].iter().all(|s| !text.contains(s)), "{text}");
+}
+
+/// The lines of a profile with this key.
+pub fn keys(key: &str) -> String {
+    let token = format!("aws_session_token = token-of-{key}\n");
+    let token = if key.starts_with("temp-") { &token } else { "" };
+    format!("aws_access_key_id = {key}\naws_secret_access_key = secret-of-{key}\n{token}")
+}
+
+pub const ENVIRONMENT_KEYS: [(&str, &str); 2] =
+    [("AWS_ACCESS_KEY_ID", "environment"), ("AWS_SECRET_ACCESS_KEY", "secret-of-environment")];
+
+pub fn sts_error(status: u16, code: &str, message: &str) -> Response {
+    let error = format!("<Error><Code>{code}</Code><Message>{message}</Message></Error>");
+    response(status, format!("<ErrorResponse>{error}</ErrorResponse>"))
+}
+
+impl Control {
+    pub fn calls(&self, service: &str) -> Vec<Call> {
+        self.calls.borrow().iter().filter(|call| call.service == service).cloned().collect()
+    }
+
+    pub fn forget(&self) {
+        self.calls.send_replace(Vec::new());
+        self.behaviour.lock().unwrap().issued.clear();
+    }
+
+    #[track_caller]
+    pub fn only_signer(&self) -> String {
+        let calls = self.calls("store");
+        let keys: BTreeSet<_> = calls.iter().map(|call| call.key().unwrap()).collect();
+        assert_eq!(keys.len(), 1, "{keys:?}");
+        keys.first().unwrap().to_string()
+    }
+
+    pub async fn sees(&self, what: &str, matches: impl Fn(&Call) -> bool) {
+        let mut calls = self.calls.subscribe();
+        eventually(what, calls.wait_for(|calls| calls.iter().any(&matches))).await.unwrap();
+    }
+
+    /// From now on `fault` may answer in any service's place.
+    pub fn intercept(&self, fault: impl Fn(&Call) -> Option<Response> + Send + 'static) {
+        self.behaviour.lock().unwrap().fault = Some(Box::new(fault));
+    }
+
+    pub fn issue_for(&self, lifetime: Duration) {
+        self.behaviour.lock().unwrap().lifetime = Some(lifetime);
+    }
+
+    pub async fn handle(self, request: Request) -> Option<Response> {
+        let service = match request.uri().path() {
+            "/container" => "container",
+            "/federation/credentials" => "sso",
+            "/token" => "oidc",
+            path if path.starts_with("/latest/") => "instance",
+            _ if request.body().starts_with(b"Action=") => "sts",
+            _ => "store",
+        };
+        let call = Call { service, request };
+        self.calls.send_modify(|calls| calls.push(call.clone()));
+        let fault = self.behaviour.lock().unwrap().fault.as_ref().and_then(|fault| fault(&call));
+        Some(match service {
+            _ if fault.is_some() => return fault,
+            "store" if call.is_authentic() != Some(true) => {
+                s3_error(403, "SignatureDoesNotMatch", "")
+            }
+            "store" => return forward(&Service::main().endpoint, &call.request).await,
+            "sts" => self.sts(&call),
+            "sso" => self.sso(),
+            "oidc" => {
+                let token = json!({
+                    "accessToken": "token-of-renewal", "refreshToken": "next", "expiresIn": 3600,
+                });
+                response(200, token.to_string())
+            }
+            "instance" => self.instance(&call),
+            _ => self.document(service),
+        })
+    }
+
+    fn issue(&self, service: &'static str) -> ([String; 3], DateTime) {
+        let mut behaviour = self.behaviour.lock().unwrap();
+        let count = behaviour.issued.entry(service).and_modify(|count| *count += 1).or_insert(1);
+        let key = format!("temp-{service}-{count}");
+        let expiry = SystemTime::now() + behaviour.lifetime.unwrap_or(Duration::from_secs(3600));
+        ([key.clone(), format!("secret-of-{key}"), format!("token-of-{key}")], expiry.into())
+    }
+
+    fn sts(&self, call: &Call) -> Response {
+        let action = &call.form()["Action"];
+        let is_web = action == "AssumeRoleWithWebIdentity";
+        if call.is_authentic() != (!is_web).then_some(true) {
+            return sts_error(403, "SignatureDoesNotMatch", "wrong");
+        }
+        let result = if action == "GetCallerIdentity" {
+            format!("<Account>{ACCOUNT}</Account>")
+        } else {
+            let ([key, secret, token], expiry) = self.issue(if is_web { "web" } else { "role" });
+            let expiry = expiry.fmt(DateTimeFormat::DateTime).unwrap();
+            format!(
+                "<Credentials><AccessKeyId>{key}</AccessKeyId>\
+                 <SecretAccessKey>{secret}</SecretAccessKey>\
+                 <SessionToken>{token}</SessionToken><Expiration>{expiry}</Expiration>\
+                 </Credentials><AssumedRoleUser><Arn>{ROLE}</Arn>\
+                 <AssumedRoleId>id</AssumedRoleId></AssumedRoleUser>"
+            )
+        };
+        let result = format!("<{action}Result>{result}</{action}Result>");
+        response(200, format!("<{action}Response>{result}</{action}Response>"))
+    }
+
+    fn sso(&self) -> Response {
+        let ([key, secret, token], expiry) = self.issue("sso");
+        let credentials = json!({
+            "accessKeyId": key, "secretAccessKey": secret, "sessionToken": token,
+            "expiration": expiry.to_millis().unwrap(),
+        });
+        response(200, json!({ "roleCredentials": credentials }).to_string())
+    }
+
+    fn instance(&self, call: &Call) -> Response {
+        let has_lifetime = call.header("x-aws-ec2-metadata-token-ttl-seconds").is_some();
+        match call.request.uri().path() {
+            "/latest/api/token" if call.request.method() == "PUT" && has_lifetime => {
+                response(200, INSTANCE_TOKEN)
+            }
+            _ if call.header("x-aws-ec2-metadata-token").is_some_and(|t| t != INSTANCE_TOKEN) => {
+                response(401, "")
+            }
+            "/latest/meta-data/iam/security-credentials/" => response(200, "worker\n"),
+            "/latest/meta-data/iam/security-credentials/worker" => self.document("instance"),
+            _ => response(404, ""),
+        }
+    }
+
+    fn document(&self, service: &'static str) -> Response {
+        let ([key, secret, token], expiry) = self.issue(service);
+        let document = json!({
+            "AccessKeyId": key, "SecretAccessKey": secret, "Token": token,
+            "Expiration": expiry.fmt(DateTimeFormat::DateTime).unwrap(),
+        });
+        response(200, document.to_string())
+    }
+}

@@ -1,0 +1,246 @@
+//! Keys, the shared files, `credential_process` and SSO.
+
+use std::os::unix::fs::PermissionsExt;
+
+use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use serde_json::{Value, json};
+use tflatch::ErrorKind;
+use tflatch_tests::assert_mentions;
+use tflatch_tests::server::{Server, response};
+use tflatch_tests::sites::s3::Locks;
+
+use super::aws::{ACCOUNT, Aws, Control, ENVIRONMENT_KEYS, ROLE, hex, keys};
+use crate::Case;
+
+pub fn cases() -> Vec<Case<()>> {
+    cases![
+        sources_are_tried_in_order,
+        the_shared_files_are_found_as_by_stock,
+        having_no_credentials_says_where_they_were_sought,
+        a_profile_may_assume_roles_in_a_chain,
+        a_faulty_profile_is_named,
+        a_credential_process_is_run_once,
+        a_failed_credential_process_is_reported_without_its_output,
+        sso_uses_the_cached_token,
+        an_expired_sso_token_is_renewed_and_stored,
+        a_failed_sso_sign_in_says_how_to_log_in,
+    ]
+}
+
+async fn sources_are_tried_in_order((): ()) {
+    let aws = Aws::start(Locks::Both).await;
+    aws.write(
+        ".aws/credentials",
+        format!("[default]\n{}[ci]\n{}", keys("default"), keys("temp-ci")),
+    );
+    aws.write("jwt", "token-of-ci");
+    let web =
+        [("AWS_WEB_IDENTITY_TOKEN_FILE", "jwt"), ("AWS_ROLE_ARN", ROLE), ("AWS_PROFILE", "ci")];
+    let all = [&web[..], &ENVIRONMENT_KEYS].concat();
+    let block = json!({
+        "access_key": "temp-block", "secret_key": "secret-of-temp-block",
+        "token": "token-of-temp-block", "profile": "ci",
+    });
+    assert_eq!(aws.signer(block, &all).await, "temp-block");
+    assert_eq!(aws.signer(json!({ "profile": "default" }), &all).await, "default");
+    assert_eq!(aws.signer(json!({}), &all).await, "environment");
+    assert_eq!(aws.signer(json!({}), &web).await, "temp-web-1");
+    assert_eq!(aws.signer(json!({}), &web[2..]).await, "temp-ci");
+    assert_eq!(aws.signer(json!({ "skip_metadata_api_check": false }), &[]).await, "default");
+    let temporary = [
+        ("AWS_ACCESS_KEY_ID", "temp-e"),
+        ("AWS_SECRET_ACCESS_KEY", "secret-of-temp-e"),
+        ("AWS_SESSION_TOKEN", "token-of-temp-e"),
+    ];
+    assert_eq!(aws.signer(json!({}), &temporary).await, "temp-e");
+}
+
+async fn the_shared_files_are_found_as_by_stock((): ()) {
+    let aws = Aws::start(Locks::File).await;
+    for name in ["a", "b", "c"] {
+        aws.write(name, format!("\u{feff}[default]\n{}", keys(name)));
+    }
+    let credentials = [("AWS_SHARED_CREDENTIALS_FILE", "c"), ("NAME", "b")];
+    let config = [("AWS_CONFIG_FILE", "b"), ("AWS_SHARED_CONFIG_FILE", "c")];
+    for (attributes, variables, signer) in [
+        (json!({ "shared_credentials_files": ["a", "~/${NAME}", "gone"] }), &credentials[..], "b"),
+        (json!({ "shared_credentials_file": "$HOME/a" }), &[], "a"),
+        (json!({ "shared_credentials_file": "a" }), &credentials, "c"),
+        (json!({ "shared_config_files": ["a"] }), &config, "a"),
+        (json!({}), &config, "c"),
+        (json!({}), &config[..1], "b"),
+        (json!({ "shared_config_files": ["b"], "shared_credentials_files": ["a"] }), &[], "a"),
+    ] {
+        assert_eq!(aws.signer(attributes, variables).await, signer);
+    }
+}
+
+async fn having_no_credentials_says_where_they_were_sought((): ()) {
+    let aws = Aws::start(Locks::File).await;
+    let error = aws.refusal(json!({}), &[]).await;
+    assert_eq!(error.kind(), ErrorKind::Denied);
+    assert_mentions(error, &["no AWS credentials", ".aws/credentials", "metadata is turned off"]);
+    let error = aws.refusal(json!({ "profile": "absent" }), &ENVIRONMENT_KEYS).await;
+    assert_mentions(error, &["profile \"absent\" is not in", ".aws/config"]);
+}
+
+async fn a_profile_may_assume_roles_in_a_chain((): ()) {
+    let aws = Aws::start(Locks::File).await;
+    aws.write("jwt", "token-of-ci");
+    aws.write(".aws/credentials", format!("[hub]\n{}", keys("hub")));
+    let role = format!("role_arn = {ROLE}");
+    aws.write(
+        ".aws/config",
+        format!(
+            "[profile hub]\n{role}-hub\nsource_profile = hub\n\
+             [profile spoke]\n{role}\nsource_profile = hub\nexternal_id = \"outer\"\n\
+             role_session_name = me\nduration_seconds = 1800\n\
+             [profile inherited]\n{role}\ncredential_source = Environment\n\
+             [profile web]\n{role}\nweb_identity_token_file = jwt\n"
+        ),
+    );
+    assert_eq!(aws.signer(json!({ "profile": "spoke" }), &[]).await, "temp-role-2");
+    let [first, second] = &aws.control.calls("sts")[..] else { panic!("expected two calls") };
+    assert_eq!((first.key(), second.key()), (Some("hub"), Some("temp-role-1")));
+    assert_eq!(first.form()["RoleArn"], format!("{ROLE}-hub"));
+    let sent = ["RoleArn", "ExternalId", "RoleSessionName", "DurationSeconds"];
+    assert_eq!(sent.map(|name| second.form()[name].clone()), [ROLE, "outer", "me", "1800"]);
+
+    assert_eq!(aws.signer(json!({ "profile": "hub" }), &[]).await, "temp-role-1");
+    assert_eq!(aws.signer(json!({ "profile": "web" }), &[]).await, "temp-web-1");
+    assert_eq!(
+        aws.signer(json!({ "profile": "inherited" }), &ENVIRONMENT_KEYS).await,
+        "temp-role-1"
+    );
+    assert_eq!(aws.control.calls("sts")[0].key(), Some("environment"));
+}
+
+async fn a_faulty_profile_is_named((): ()) {
+    let aws = Aws::start(Locks::File).await;
+    for (lines, problem) in [
+        ("source_profile = default", "loop"),
+        ("source_profile = absent", "\"absent\" is a source_profile, but does not exist"),
+        ("credential_source = Elsewhere", "Environment, EcsContainer or Ec2InstanceMetadata"),
+        ("credential_source = Environment", "unset or off"),
+        ("mfa_serial = device", "cannot use mfa_serial"),
+        ("login_session = me", "cannot use login_session"),
+        ("sso_session = absent", "lacks sso_account_id"),
+        ("aws_secret_access_key hunter2", ".aws/config on line 3"),
+    ] {
+        aws.write(".aws/config", format!("[default]\nrole_arn = {ROLE}\n{lines}\n"));
+        assert_mentions(aws.refusal(json!({}), &[]).await, &[problem]);
+    }
+}
+
+async fn a_credential_process_is_run_once((): ()) {
+    let aws = Aws::start(Locks::Both).await;
+    let document = json!({
+        "Version": 1, "AccessKeyId": "temp-process", "SecretAccessKey": "secret-of-temp-process",
+        "SessionToken": "token-of-temp-process", "Expiration": "2999-01-01T00:00:00+01:00",
+    });
+    aws.write("the answer", document.to_string());
+    aws.write(
+        ".aws/config",
+        "[default]\ncredential_process = echo ran >>runs && cat 'the answer'\n",
+    );
+    assert_eq!(aws.signer(json!({}), &[]).await, "temp-process");
+    assert_eq!(std::fs::read_to_string(aws.site.directory().join("runs")).unwrap(), "ran\n");
+}
+
+async fn a_failed_credential_process_is_reported_without_its_output((): ()) {
+    let aws = Aws::start(Locks::File).await;
+    for (command, problem) in [
+        ("echo hunter2 && exit 3", "exit status: 3"),
+        ("echo hunter2", "not JSON"),
+        (r#"echo '{"Version":2}'"#, "Version is not 1"),
+        (r#"echo '{"Version":1,"SecretAccessKey":"hunter2"}'"#, "is missing"),
+        (r#"echo '{"Version":1,"Expiration":"hunter2"}'"#, "RFC 3339"),
+    ] {
+        aws.write(".aws/config", format!("[default]\ncredential_process = {command}\n"));
+        let error = aws.refusal(json!({}), &[]).await;
+        assert_mentions(error, &["credential_process of profile \"default\"", problem]);
+    }
+}
+
+const START_URL: &str = "https://sso.test/start";
+
+/// The profile `default` has an `sso-session`, and `legacy` has none.
+async fn with_sso() -> Aws {
+    let aws = Aws::start(Locks::File).await;
+    let role = format!("sso_account_id = {ACCOUNT}\nsso_role_name = Planner");
+    let portal = format!("sso_start_url = {START_URL}\nsso_region = eu-west-1");
+    aws.write(
+        ".aws/config",
+        format!(
+            "[default]\nsso_session = work\n{role}\n[sso-session work]\n{portal}\n\
+             [profile legacy]\n{role}\n{portal}\n"
+        ),
+    );
+    aws
+}
+
+fn cache_file(key: &str) -> String {
+    format!(
+        ".aws/sso/cache/{}.json",
+        hex(digest(&SHA1_FOR_LEGACY_USE_ONLY, key.as_bytes()).as_ref())
+    )
+}
+
+fn login(token: &str, year: u32) -> Value {
+    json!({ "accessToken": token, "expiresAt": format!("{year}-01-01T00:00:00Z") })
+}
+
+async fn sso_uses_the_cached_token((): ()) {
+    let aws = with_sso().await;
+    aws.write(&cache_file("work"), login("token-of-work", 2999).to_string());
+    aws.write(&cache_file(START_URL), login("token-of-old", 2999).to_string());
+    assert_eq!(aws.signer(json!({}), &[]).await, "temp-sso-1");
+    let call = &aws.control.calls("sso")[0];
+    assert_eq!(call.header("x-amz-sso_bearer_token"), Some("token-of-work"));
+    assert_mentions(call.query(), &["role_name=Planner", &format!("account_id={ACCOUNT}")]);
+
+    let portal = Control::default();
+    let handler = portal.clone();
+    let server = Server::start(move |request| handler.clone().handle(request)).await;
+    let attributes = json!({ "profile": "legacy", "endpoints": { "sso": server.url() } });
+    assert_eq!(aws.signer(attributes, &[]).await, "temp-sso-1");
+    assert_eq!(portal.calls("sso")[0].header("x-amz-sso_bearer_token"), Some("token-of-old"));
+}
+
+async fn an_expired_sso_token_is_renewed_and_stored((): ()) {
+    let aws = with_sso().await;
+    let mut cached = login("token-of-work", 2001);
+    let mut expected =
+        json!({ "clientId": "id", "clientSecret": "hunter2", "refreshToken": "first" });
+    cached.as_object_mut().unwrap().extend(expected.as_object().unwrap().clone());
+    aws.write(&cache_file("work"), cached.to_string());
+    assert_eq!(aws.signer(json!({}), &[]).await, "temp-sso-1");
+    expected["grantType"] = "refresh_token".into();
+    let sent: Value = serde_json::from_slice(aws.control.calls("oidc")[0].request.body()).unwrap();
+    assert_eq!(sent, expected);
+
+    let path = aws.site.directory().join(cache_file("work"));
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_mentions(std::fs::read_to_string(path).unwrap(), &["\"next\"", "hunter2"]);
+    aws.signer(json!({}), &[]).await;
+    assert!(aws.control.calls("oidc").is_empty());
+    assert_eq!(
+        aws.control.calls("sso")[0].header("x-amz-sso_bearer_token"),
+        Some("token-of-renewal")
+    );
+}
+
+async fn a_failed_sso_sign_in_says_how_to_log_in((): ()) {
+    let aws = with_sso().await;
+    let advice = "aws sso login --profile default";
+    assert_mentions(aws.refusal(json!({}), &[]).await, &["No such file", advice]);
+    aws.write(&cache_file("work"), login("token-of-work", 2001).to_string());
+    assert_mentions(aws.refusal(json!({}), &[]).await, &["it has expired", advice]);
+    aws.write(&cache_file("work"), login("token-of-work", 2999).to_string());
+    let refusal = r#"{"__type":"UnauthorizedException","message":"token-of-work is revoked"}"#;
+    aws.control.intercept(move |_| Some(response(401, refusal)));
+    assert_mentions(
+        aws.refusal(json!({}), &[]).await,
+        &["sso:GetRoleCredentials", "revoked", advice],
+    );
+}
