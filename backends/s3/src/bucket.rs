@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use aws_sdk_s3::Client;
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_s3::types::BucketVersioningStatus;
 use futures::{StreamExt, stream};
 use tflatch_backend::adapter::{Body, Stat, Written};
 use tflatch_backend::{Error, ErrorKind, Result, Version};
 use tflatch_http::UNREACHABLE_HINT;
 
 use crate::classify::{Failure, root_cause};
+use crate::protection::{Protection, with_customer_key};
 use crate::transport::ResponseDate;
-use crate::upload::Protection;
 
 pub(crate) struct Bucket {
     pub(crate) client: Client,
@@ -36,6 +37,16 @@ impl Bucket {
         Self { client, name, protection, write_interval, deletes_blindly: AtomicBool::new(false) }
     }
 
+    /// `None` if the role may not ask, or the store cannot say. Nothing else needs this permission.
+    pub(crate) async fn keeps_versions(&self) -> Result<Option<bool>> {
+        let error = match self.client.get_bucket_versioning().bucket(&self.name).send().await {
+            Ok(output) => return Ok(Some(output.status == Some(BucketVersioningStatus::Enabled))),
+            Err(error) => error,
+        };
+        let failure = Failure::new("s3:GetBucketVersioning", format!("s3://{}", self.name), &error);
+        if matches!(failure.status(), Some(403 | 501)) { Ok(None) } else { Err(failure.into()) }
+    }
+
     /// One page of keys, and the token for the next.
     pub(crate) async fn list(
         &self,
@@ -55,6 +66,8 @@ impl Bucket {
 pub(crate) struct Object {
     pub(crate) bucket: Arc<Bucket>,
     pub(crate) key: String,
+    /// What a write tags it with, as a query string.
+    pub(crate) tags: Option<String>,
 }
 
 impl Object {
@@ -87,7 +100,7 @@ impl Object {
 
     pub(crate) async fn head(&self) -> Result<Option<Stat>> {
         let request = self.bucket.client.head_object().bucket(&self.bucket.name).key(&self.key);
-        let failure = match request.send().await {
+        let failure = match with_customer_key!(request, self.bucket.protection).send().await {
             Ok(output) => return self.stat(output.e_tag, output.content_length).map(Some),
             Err(error) => self.failure("s3:GetObject", &error),
         };
@@ -100,6 +113,7 @@ impl Object {
 
     pub(crate) async fn get(&self, date: &ResponseDate) -> Result<Option<(Stat, Body)>> {
         let request = self.bucket.client.get_object().bucket(&self.bucket.name).key(&self.key);
+        let request = with_customer_key!(request, self.bucket.protection);
         let output = match request.customize().interceptor(date.clone()).send().await {
             Ok(output) => output,
             Err(error) => {

@@ -47,9 +47,7 @@ pub trait Adapter: Send + Sync + 'static {
     async fn list(&self, page: Option<&str>) -> Result<Page>;
 
     /// Whose credentials are used and where they come from, in a few words and without a secret.
-    async fn identity(&self) -> Result<String> {
-        Ok("unknown".into())
-    }
+    async fn identity(&self) -> Result<String>;
 
     /// Whether this is the cloud's own service, which is known to enforce every condition, as
     /// opposed to whatever answers at a custom endpoint.
@@ -58,9 +56,7 @@ pub trait Adapter: Send + Sync + 'static {
     }
 
     /// Whether the store keeps a state that has been overwritten. `None` if it cannot say.
-    async fn keeps_versions(&self) -> Result<Option<bool>> {
-        Ok(None)
-    }
+    async fn keeps_versions(&self) -> Result<Option<bool>>;
 }
 
 /// Part of a listing.

@@ -1,5 +1,7 @@
 //! A key in an S3 bucket: on ministack, on MinIO, or wherever the user points the tests.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use aws_sdk_dynamodb::types::{AttributeDefinition, AttributeValue, BillingMode, KeySchemaElement};
 use aws_sdk_s3::config::{BehaviorVersion, Credentials, Region, RequestChecksumCalculation};
@@ -7,6 +9,7 @@ use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 use serde_json::json;
 
 use super::{Raw, Site, settings};
+use crate::server::{Request, Server, forward};
 use crate::{required_variable, unique_name};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -76,7 +79,8 @@ macro_rules! config {
 }
 
 pub async fn site(service: Service, locks: Locks) -> Site {
-    let store = Store::connect(service.clone(), locks, &unique_name()).await;
+    let mut store = Store::connect(service.clone(), locks, &unique_name()).await;
+    let dynamodb = store.start_gateway().await;
     let site = Site {
         kind: "s3",
         settings: settings(json!({
@@ -86,7 +90,7 @@ pub async fn site(service: Service, locks: Locks) -> Site {
             "region": service.region,
             "access_key": service.access_key,
             "secret_key": service.secret_key,
-            "endpoints": { "s3": service.endpoint, "dynamodb": service.dynamodb_endpoint },
+            "endpoints": { "s3": service.endpoint, "dynamodb": dynamodb },
             "use_path_style": true,
             "use_lockfile": matches!(locks, Locks::File | Locks::Both),
             "skip_credentials_validation": true,
@@ -108,6 +112,7 @@ pub struct Store {
     pub service: Service,
     root: String,
     has_table: bool,
+    gateway: Option<Arc<Server>>,
 }
 
 impl Store {
@@ -127,10 +132,28 @@ impl Store {
             dynamodb: aws_sdk_dynamodb::Client::from_conf(dynamodb.build()),
             root: root.to_owned(),
             has_table: matches!(locks, Locks::Table | Locks::Both),
+            gateway: None,
             service,
         };
         store.create_if_missing().await;
         store
+    }
+
+    /// The URL at which clients reach DynamoDB.
+    ///
+    /// An emulator sends a response's head and body separately. On loopback, stock's SDK now and then
+    /// loses such a body, resends a write that had landed and trips over its own lock. The gateway
+    /// sends each response whole.
+    async fn start_gateway(&mut self) -> String {
+        let upstream = self.service.dynamodb_endpoint.clone();
+        if !self.has_table || upstream.starts_with("https:") {
+            return upstream;
+        }
+        let gateway = Server::start(move |request: Request| {
+            let upstream = upstream.clone();
+            async move { forward(&upstream, &request).await }
+        });
+        self.gateway.insert(Arc::new(gateway.await)).url().to_owned()
     }
 
     async fn create_if_missing(&self) {

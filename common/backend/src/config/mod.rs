@@ -50,7 +50,7 @@ impl BackendConfig {
     }
 
     /// Takes the variables that settings fall back to from here instead of from the process.
-    /// A cloud's default sign-in still reads the process's own.
+    /// A program that supplies credentials still inherits the process's own.
     #[must_use]
     pub fn with_environment<K: Into<String>, V: Into<String>>(
         mut self,
