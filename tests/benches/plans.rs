@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use tflatch_tests::project::{Launch, Project, Tool};
-use tflatch_tests::sites;
+use tflatch_tests::{median, sites};
 
 const PLANS: usize = 8;
 const PLAN_TIME: Duration = Duration::from_secs(3);
@@ -53,9 +53,4 @@ async fn batch(plan: impl Fn() -> Launch) -> (f64, usize) {
 fn all_succeed((seconds, failed): (f64, usize)) -> f64 {
     assert_eq!(failed, 0, "a plan failed");
     seconds
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }

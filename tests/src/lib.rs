@@ -8,6 +8,7 @@ pub mod project;
 pub mod proxy;
 pub mod server;
 pub mod sites;
+pub mod terminal;
 
 use std::time::Duration;
 
@@ -38,4 +39,9 @@ pub fn assert_mentions(text: impl std::fmt::Display, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "expected {part:?} in:\n{text}");
     }
+}
+
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
 }

@@ -42,6 +42,10 @@ impl Process {
         killpg(self.pid(), signal).unwrap();
     }
 
+    pub async fn has_children(&self, count: usize) {
+        self.meanwhile("its children start", children_start(self.pid(), count)).await;
+    }
+
     pub async fn type_in(&mut self, text: impl AsRef<[u8]>) {
         // A process may end without reading, and its output then says why.
         let _ = self.child.stdin.as_mut().unwrap().write_all(text.as_ref()).await;
@@ -103,6 +107,15 @@ impl fmt::Display for Process {
         let (stdout, stderr) = (text(&self.stdout), text(&self.stderr));
         write!(f, "{}\n--- stdout\n{stdout}\n--- stderr\n{stderr}", self.description)
     }
+}
+
+/// Waits until the process has this many children; `None` if it ends. The kernel has no event for that.
+pub async fn children_start(parent: Pid, count: usize) -> Option<()> {
+    let path = format!("/proc/{parent}/task/{parent}/children");
+    while std::fs::read_to_string(&path).ok()?.split_whitespace().count() < count {
+        tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+    }
+    Some(())
 }
 
 fn collect(mut pipe: impl AsyncRead + Unpin + Send + 'static) -> watch::Receiver<Vec<u8>> {

@@ -34,17 +34,20 @@ output "value" { value = terraform_data.value.output }
 pub enum Tool {
     Terraform,
     Tofu,
+    /// The oldest that is tested. Only some cases run with it.
+    OldTerraform,
 }
 
 impl Tool {
     pub const ALL: [Self; 2] = [Self::Terraform, Self::Tofu];
 
     pub fn name(self) -> &'static str {
-        if self == Self::Terraform { "terraform" } else { "tofu" }
+        if self == Self::Tofu { "tofu" } else { "terraform" }
     }
 
     pub fn path(self) -> PathBuf {
-        required_variable(&format!("TFLATCH_TEST_{}", self.name().to_uppercase())).into()
+        let age = if self == Self::OldTerraform { "OLD_" } else { "" };
+        required_variable(&format!("TFLATCH_TEST_{age}{}", self.name().to_uppercase())).into()
     }
 }
 
@@ -83,6 +86,21 @@ impl Project {
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.site.directory().join(name)
+    }
+
+    /// Writes an executable shell script, and returns its path.
+    pub fn script(&self, name: &str, body: &str) -> PathBuf {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        // Written by another process: a file that some thread of this one has open for writing when
+        // another forks is briefly too busy to be run.
+        let mut write = std::process::Command::new("/bin/sh");
+        write
+            .args(["-c", r#"printf '#!/bin/sh\n%s\n' "$1" >"$0" && /bin/chmod +x "$0""#])
+            .arg(&path)
+            .arg(body);
+        assert!(write.env_clear().status().unwrap().success());
+        path
     }
 
     /// The tool alone, with the arguments in `line`.

@@ -34,7 +34,7 @@ pub fn printed_id(refusal: &str) -> &str {
     rest.split_whitespace().next().unwrap()
 }
 
-async fn plans_share_and_an_apply_waits_its_turn(project: Project) {
+pub async fn plans_share_and_an_apply_waits_its_turn(project: Project) {
     let a = project.wrapped("plan").running().await;
     let b = project.wrapped("plan").running().await;
     let c = project.wrapped(PATIENT_APPLY).waiting(1).await;
@@ -54,7 +54,7 @@ async fn plans_share_and_an_apply_waits_its_turn(project: Project) {
     project.site.assert_unlocked("default").await;
 }
 
-async fn eight_plans_at_once_all_succeed(project: Project) {
+pub async fn eight_plans_at_once_all_succeed(project: Project) {
     let plans = join_all((0..8).map(|_| project.wrapped("plan").running())).await;
     for output in join_all(plans.into_iter().map(|plan| plan.finish())).await {
         assert_eq!(output.succeeds().stderr, "");
@@ -62,7 +62,7 @@ async fn eight_plans_at_once_all_succeed(project: Project) {
     project.site.assert_unlocked("default").await;
 }
 
-async fn plans_keep_stock_out(project: Project) {
+pub async fn plans_keep_stock_out(project: Project) {
     let plan = project.wrapped("plan").running().await;
     let refusal = project.stock(APPLY).output().await.exits(1).stderr;
     assert_mentions(
@@ -80,7 +80,7 @@ async fn plans_keep_stock_out(project: Project) {
     project.site.assert_unlocked("default").await;
 }
 
-async fn stock_keeps_plans_out(project: Project) {
+pub async fn stock_keeps_plans_out(project: Project) {
     let apply = project.stock(APPLY).running().await;
     let refusal = project.wrapped("plan").output().await.exits(1);
     assert_mentions(&refusal.stderr, &["held by", "(apply", "-lock-timeout"]);
@@ -154,7 +154,7 @@ async fn stock_and_the_library_read_each_others_states(project: Project) {
     let early = site.state("secret").await.lock_shared(&at_once()).await.unwrap();
     let encrypting = |line: &str| match project.tool {
         Tool::Tofu => project.stock(line).env("TF_ENCRYPTION", encryption),
-        Tool::Terraform => project.stock(line),
+        _ => project.stock(line),
     };
     encrypting("workspace new secret").output().await.succeeds();
     assert_eq!(early.release().await.unwrap_err().kind(), ErrorKind::LockLost);

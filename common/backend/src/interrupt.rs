@@ -5,7 +5,7 @@ use tokio_util::sync::CancellationToken;
 /// Ends an operation early. Clones control the same operations.
 ///
 /// *Stop* means finish up: a wait leaves the queue, then returns. *Cancel* means abandon: calls
-/// return at once, and what they leave in the ledger expires. Neither cuts a state write short.
+/// give the store two more seconds to take their locks back, and return. Neither cuts a state write short.
 #[derive(Clone, Debug)]
 pub struct Interrupt {
     stop: CancellationToken,

@@ -9,12 +9,13 @@ mod file;
 mod hcl;
 mod json;
 mod module;
+mod plan;
 #[cfg(test)]
 mod tests;
 
 use std::ffi::OsString;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tflatch_backend::{BackendConfig, DEFAULT_WORKSPACE, Error, Result};
 
@@ -57,6 +58,15 @@ impl Workdir {
             // What is wrong with a file is for stock to say.
             None if matches!(module::declared_backend(&self.directory), Ok(Some(_))) => Ok(None),
             None => self.configure(self.local()?).map(Some),
+        }
+    }
+
+    /// The backend that applying this saved plan will use. For one that cannot be opened, as when it
+    /// is encrypted, the best guess is the [initialized](Self::initialized_backend) one.
+    pub fn planned_backend(&self, plan_file: &Path) -> Result<Option<BackendConfig>> {
+        match plan::read(&self.directory.join(plan_file))? {
+            Some(planned) => Ok(Some(self.configure(planned)?.vetted_by_init())),
+            None => self.initialized_backend(),
         }
     }
 

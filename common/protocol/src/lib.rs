@@ -18,7 +18,7 @@ mod time;
 pub use action::{Action, Departure, Event, Snapshot, Written};
 pub use client::{Blocker, Client, Failure, Goal, Loss, Request, Status};
 pub use id::{LockId, Version};
-pub use ledger::{Closing, Entry, FormatError, Group, Ledger, MAX_LEDGER_BYTES, Mode};
+pub use ledger::{Closing, Entry, FormatError, Group, Ledger, MAX_LEDGER_BYTES, Mode, PausePolicy};
 pub use lock_info::LockInfo;
 pub use native::{Exchange, Finding, Holder, LockSpec, NativeOp, NativeState, Progress, Style};
 pub use survey::{Survey, Target};

@@ -10,9 +10,9 @@ pub const MIN_LEASE: Duration = Duration::from_secs(2);
 pub const MAX_LEASE: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// A `Date` header has whole seconds, so a stamp can be this much older than its write.
-const RESOLUTION: Duration = Duration::from_secs(1);
+pub(crate) const RESOLUTION: Duration = Duration::from_secs(1);
 /// A stamp further ahead than this means that the store's clock was set back.
-const MAX_SKEW: Duration = Duration::from_secs(5 * 60);
+pub(crate) const MAX_SKEW: Duration = Duration::from_secs(5 * 60);
 
 /// A reading of the store's clock. Leases are never judged by a client's own wall clock.
 #[derive(
@@ -69,7 +69,7 @@ impl Lease {
     }
 }
 
-fn millis(duration: Duration) -> u64 {
+pub(crate) fn millis(duration: Duration) -> u64 {
     u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
 }
 

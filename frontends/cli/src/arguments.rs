@@ -17,6 +17,8 @@ Environment:
   TFLATCH_LOCK_TIMEOUT  How long to wait when no timeout is given [default: 0s]
   TFLATCH_LEASE         How long a run that dies blocks others, from 2s to 24h [default: 60s]
   TFLATCH_STRICT        1: fail instead of falling back to stock locking
+  TFLATCH_REVIEW        1: hold no lock while an apply waits for approval
+  TFLATCH_TERRAFORM     The real terraform, if not the next on PATH; likewise TFLATCH_TOFU
   TFLATCH_LOG           What to log to stderr, such as debug
   NO_COLOR              Set: no colours
 

@@ -3,22 +3,26 @@
 mod arguments;
 mod child;
 mod commands;
+mod holds;
+mod permit;
 mod ui;
 mod variables;
 mod wrap;
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 
 use tflatch::{Error, Result};
 
 fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
-    match arguments.get(1).and_then(|first| first.to_str()) {
-        Some(tool @ ("terraform" | "tofu")) => {
-            wrap::run(tool, &arguments[2..]).unwrap_or_else(|error| ui::Output::Text.fail(&error))
-        }
-        Some(child::WITNESS_ARGUMENT) => child::witness_main(),
+    let word = |index: usize| arguments.get(index).and_then(|argument| argument.to_str());
+    let own_name = arguments.first().and_then(|path| Path::new(path).file_name()?.to_str());
+    match (own_name, word(1)) {
+        (_, Some(child::WITNESS_ARGUMENT)) => child::witness_main(),
+        (Some(tool @ ("terraform" | "tofu")), _) => wrap::run(tool, &arguments[1..]),
+        (_, Some(tool @ ("terraform" | "tofu"))) => wrap::run(tool, &arguments[2..]),
         _ => commands::run(arguments),
     }
 }

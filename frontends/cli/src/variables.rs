@@ -26,11 +26,58 @@ pub fn is_strict() -> Result<bool> {
     Ok(read("TFLATCH_STRICT", "1 or 0", parse_bool)?.unwrap_or(false))
 }
 
-/// Options with the lease that the environment asks for.
+pub fn reviews() -> Result<bool> {
+    Ok(read("TFLATCH_REVIEW", "1 or 0", parse_bool)?.unwrap_or(false))
+}
+
+/// Options with the lease and the pauses that the environment asks for, and the CI job as reason.
 pub fn lock_options() -> Result<LockOptions> {
+    type Setter = fn(LockOptions, Duration) -> LockOptions;
     let in_range = |text: &str| parse_duration(text).filter(|l| LockOptions::LEASES.contains(l));
-    let lease = read("TFLATCH_LEASE", "a duration from 2s to 24h", in_range)?;
-    Ok(lease.into_iter().fold(LockOptions::new(), LockOptions::lease))
+    let duration = |name| read(name, "a duration such as 90s", parse_duration);
+    let durations: [(_, Setter); 4] = [
+        (read("TFLATCH_LEASE", "a duration from 2s to 24h", in_range)?, LockOptions::lease),
+        (duration("TFLATCH_PAUSE_EVERY")?, LockOptions::pause_every),
+        (duration("TFLATCH_PAUSE_LENGTH")?, LockOptions::pause_length),
+        (duration("TFLATCH_PAUSE_DRAIN")?, LockOptions::pause_drain),
+    ];
+    let options =
+        LockOptions::new().reason(job_url(|name| std::env::var(name).ok()).unwrap_or_default());
+    Ok(durations
+        .into_iter()
+        .fold(options, |options, (value, set)| value.into_iter().fold(options, set)))
+}
+
+/// The page of the CI job that this is part of. Each template alternates variables and text.
+fn job_url(variable: impl Fn(&str) -> Option<String>) -> Option<String> {
+    const MAX_BYTES: usize = 200;
+    const TEMPLATES: [&[&str]; 8] = [
+        &["GITHUB_SERVER_URL", "/", "GITHUB_REPOSITORY", "/actions/runs/", "GITHUB_RUN_ID"],
+        &["CI_JOB_URL"],
+        &[
+            "SYSTEM_COLLECTIONURI",
+            "",
+            "SYSTEM_TEAMPROJECTID",
+            "/_build/results?buildId=",
+            "BUILD_BUILDID",
+        ],
+        &["BUILDKITE_BUILD_URL"],
+        &["CIRCLE_BUILD_URL"],
+        &["CODEBUILD_BUILD_URL"],
+        &["BUILD_URL"],
+        &["PULL_URL"],
+    ];
+    let fill = |(index, part): (usize, &&str)| match index % 2 {
+        0 => variable(part).filter(|value| !value.is_empty()),
+        _ => Some((*part).to_owned()),
+    };
+    let url: String =
+        TEMPLATES.iter().find_map(|parts| parts.iter().enumerate().map(fill).collect())?;
+    // Everyone who is blocked gets to see it.
+    let (scheme, rest) = url.split_once("://")?;
+    let may_hold_password = rest.split('/').next().is_some_and(|host| host.contains('@'));
+    (matches!(scheme, "http" | "https") && !may_hold_password && url.len() <= MAX_BYTES)
+        .then_some(url)
 }
 
 pub fn start_logging() -> Result<()> {
@@ -42,4 +89,26 @@ pub fn start_logging() -> Result<()> {
         tracing_subscriber::registry().with(filter).with(own).with(output).init();
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    fn job_url(variables: &[(&str, &str)]) -> Option<String> {
+        super::job_url(|name| {
+            variables.iter().find(|(set, _)| *set == name).map(|(_, v)| (*v).into())
+        })
+    }
+
+    #[test]
+    fn a_job_is_named_only_by_a_whole_url_without_a_password() {
+        let github = [
+            ("GITHUB_SERVER_URL", "https://git.example"),
+            ("GITHUB_REPOSITORY", "a/b"),
+            ("GITHUB_RUN_ID", "7"),
+        ];
+        assert_eq!(job_url(&github).unwrap(), "https://git.example/a/b/actions/runs/7");
+        assert_eq!(job_url(&github[..2]), None);
+        assert_eq!(job_url(&[("BUILD_URL", "https://user:hunter2@ci.example/7")]), None);
+        assert_eq!(job_url(&[("BUILD_URL", "hunter2")]), None);
+    }
 }

@@ -1,11 +1,31 @@
 //! The wrapper's own behaviour, which does not depend on the backend.
 
 mod arguments;
+mod drop_in;
 mod failures;
+mod pipelines;
+mod review;
 mod signals;
+mod terminal;
 
 use libtest_mimic::Trial;
+use tflatch_tests::project::{Project, Tool};
+use tflatch_tests::sites::s3;
 
 pub fn trials() -> Vec<Trial> {
-    [arguments::trials(), failures::trials(), signals::trials()].into_iter().flatten().collect()
+    let modules = [
+        arguments::trials,
+        drop_in::trials,
+        failures::trials,
+        pipelines::trials,
+        review::trials,
+        signals::trials,
+        terminal::trials,
+    ];
+    modules.into_iter().flat_map(|trials| trials()).collect()
+}
+
+/// Unlike a local lock, this one stays if nobody releases it.
+async fn on_s3(tool: Tool) -> Project {
+    Project::init(s3::site(s3::Service::main(), s3::Locks::File).await, tool).await
 }

@@ -1,23 +1,42 @@
 //! Interrupts: the tool gets each once, and the wrapper releases after it has gone.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
+use std::sync::Arc;
+use std::time::Duration;
 
 use libtest_mimic::Trial;
 use nix::sys::signal::Signal;
-use tflatch_tests::assert_mentions;
+use tflatch::{ErrorKind, Interrupt};
+use tflatch_tests::gate::Gate;
 use tflatch_tests::project::{Launch, Project, Tool};
+use tflatch_tests::server::{Request, Server, client, forward};
 use tflatch_tests::sites::{local, s3};
+use tflatch_tests::{assert_mentions, eventually};
 
+use super::on_s3;
+use crate::conformance::{EMPTY, at_once, contents, patiently};
 use crate::interop::{APPLY, PATIENT_APPLY};
+use crate::s3::faults::at;
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = crate::with_each_tool(cases![
         an_interrupted_run_stops_gracefully_and_releases,
         an_interrupted_waiter_leaves_the_queue,
+        an_interrupted_apply_saves_what_it_has_made,
+        a_second_interrupt_cancels,
+        a_killed_wrapper_takes_a_plan_with_it_but_leaves_an_apply,
     ]);
-    trials.extend(crate::once(cases![a_tool_that_dies_by_a_signal_takes_the_wrapper_with_it]));
+    trials.extend(crate::once(cases![
+        a_tool_that_dies_by_a_signal_takes_the_wrapper_with_it,
+        each_signal_reaches_the_tool_exactly_once,
+        a_signal_for_the_wrapper_and_then_its_group_is_one_interrupt,
+        the_lease_is_renewed_while_the_tool_shuts_down,
+        under_nohup_a_hangup_is_no_interrupt,
+        a_write_that_has_begun_outlasts_stop_and_cancel,
+        a_write_that_has_begun_outlasts_its_future_and_its_guard,
+        a_cancel_does_not_wait_for_a_silent_store,
+    ]));
     trials
 }
 
@@ -58,11 +77,237 @@ async fn an_interrupted_waiter_leaves_the_queue(tool: Tool) {
 }
 
 async fn a_tool_that_dies_by_a_signal_takes_the_wrapper_with_it((): ()) {
-    let site = local::site().await;
-    let tool = site.directory().join("tofu");
-    fs::write(&tool, "#!/bin/sh\nkill -USR1 $$\n").unwrap();
-    fs::set_permissions(&tool, fs::Permissions::from_mode(0o755)).unwrap();
-    let output = Launch::tflatch(&site, "tofu plan").env("PATH", site.directory()).output().await;
+    let project = Project::new(local::site().await, Tool::Tofu);
+    let output = with_stand_in(&project, "plan", "kill -USR1 $$").output().await;
     assert_eq!(output.status.signal(), Some(Signal::SIGUSR1 as i32), "{output}");
-    site.assert_unlocked("default").await;
+    project.site.assert_unlocked("default").await;
+}
+
+/// Runs a shell script in the tool's place.
+pub fn with_stand_in(project: &Project, line: &str, script: &str) -> Launch {
+    project.wrapped(line).env("TFLATCH_TOFU", project.script("stand-in", script))
+}
+
+/// Names each signal that it gets, and ends with its input. Terraform cannot show a third.
+pub const SIGNAL_PRINTER: &str = r#"
+n=0
+trap 'n=$((n + 1)); echo "$n INT"; caught=1' INT
+trap 'n=$((n + 1)); echo "$n TERM"; caught=1' TERM
+echo ready
+while caught=; read -r line || [ "$caught" ]; do [ "$line" != end ] || break; done
+echo "$n in all""#;
+
+async fn each_signal_reaches_the_tool_exactly_once((): ()) {
+    use Signal::{SIGHUP, SIGINT, SIGTERM};
+    const PID: bool = false;
+    const GROUP: bool = true;
+    let project = Project::new(local::site().await, Tool::Tofu);
+    let sequences: [&[(Signal, bool, Option<&str>)]; 3] = [
+        &[(SIGINT, PID, Some("1 INT")), (SIGINT, GROUP, Some("2 INT"))],
+        &[(SIGTERM, GROUP, Some("1 TERM")), (SIGINT, PID, Some("2 INT")), (SIGHUP, GROUP, None)],
+        &[(SIGHUP, GROUP, Some("1 INT")), (SIGHUP, PID, None), (SIGINT, GROUP, Some("2 INT"))],
+    ];
+    for sequence in sequences {
+        let process = with_stand_in(&project, "apply", SIGNAL_PRINTER).spawn();
+        process.prints("ready").await;
+        process.has_children(2).await;
+        for &(signal, to_group, seen) in sequence {
+            if to_group {
+                process.signal_group(signal)
+            } else {
+                process.signal(signal)
+            }
+            if let Some(seen) = seen {
+                process.prints(seen).await;
+            }
+        }
+        // The wrapper handles signals in turn, so a doubled one would come before this.
+        process.signal(SIGTERM);
+        process.prints("3 TERM").await;
+        assert_mentions(process.finish().await.succeeds().stdout, &["3 in all"]);
+        project.site.assert_unlocked("default").await;
+    }
+}
+
+async fn a_signal_for_the_wrapper_and_then_its_group_is_one_interrupt((): ()) {
+    let project = Project::new(local::site().await, Tool::Tofu);
+    let process = with_stand_in(&project, "apply", SIGNAL_PRINTER).spawn();
+    process.prints("ready").await;
+    process.has_children(2).await;
+    process.signal(Signal::SIGINT);
+    process.signal_group(Signal::SIGINT);
+    process.prints("1 INT").await;
+    process.signal(Signal::SIGTERM);
+    process.prints("2 TERM").await;
+    assert_mentions(process.finish().await.succeeds().stdout, &["2 in all"]);
+}
+
+async fn the_lease_is_renewed_while_the_tool_shuts_down((): ()) {
+    let project = on_s3(Tool::Tofu).await;
+    let plan = with_stand_in(&project, "plan", SIGNAL_PRINTER).env("TFLATCH_LEASE", "4s").spawn();
+    plan.prints("ready").await;
+    for seen in ["1 INT", "2 INT"] {
+        plan.signal(Signal::SIGINT);
+        plan.prints(seen).await;
+    }
+    let state = project.site.state("default").await;
+    let refusal =
+        state.lock_exclusive(&at_once().timeout(Duration::from_secs(5))).await.unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::Locked);
+    plan.finish().await.succeeds();
+    project.site.assert_unlocked("default").await;
+}
+
+async fn under_nohup_a_hangup_is_no_interrupt((): ()) {
+    let project = Project::new(local::site().await, Tool::Tofu);
+    let stand_in = project.script("stand-in", SIGNAL_PRINTER);
+    let nohup = Launch::new("/usr/bin/nohup".as_ref(), &project.site)
+        .arg(tflatch_tests::project::tflatch_path());
+    let process = nohup.args("tofu apply").env("TFLATCH_TOFU", stand_in).spawn();
+    process.prints("ready").await;
+    process.signal_group(Signal::SIGHUP);
+    process.signal(Signal::SIGTERM);
+    process.prints("1 TERM").await;
+    assert_mentions(process.finish().await.succeeds().stdout, &["1 in all"]);
+}
+
+/// Adds a resource, made after the module's own, whose creation lasts until stdin or the run ends.
+pub fn add_slow_resource(project: &Project) {
+    let resource = r#"
+        resource "terraform_data" "slow" {
+          input = terraform_data.value.id
+          provisioner "local-exec" { command = "echo half-way && exec timeout 100 cat pipe" }
+        }"#;
+    fs::write(project.path("slow.tf"), resource).unwrap();
+    nix::unistd::mkfifo(&project.path("pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+}
+
+pub async fn assert_saved_the_first_resource(project: &Project) {
+    let state = project.site.raw.state("default").await.unwrap();
+    assert_mentions(String::from_utf8(state).unwrap(), &["\"value\"", "\"one\""]);
+}
+
+async fn an_interrupted_apply_saves_what_it_has_made(tool: Tool) {
+    for (signal, to_group) in
+        [(Signal::SIGTERM, false), (Signal::SIGINT, true), (Signal::SIGHUP, true)]
+    {
+        let project = on_s3(tool).await;
+        add_slow_resource(&project);
+        let apply = project.wrapped(APPLY).spawn();
+        apply.prints(": half-way").await;
+        if to_group {
+            apply.signal_group(signal)
+        } else {
+            apply.signal(signal)
+        }
+        let output = apply.finish().await.exits(1);
+        assert!(!output.to_string().contains("Two interrupts"), "{output}");
+        assert_saved_the_first_resource(&project).await;
+        project.site.assert_unlocked("default").await;
+    }
+}
+
+async fn a_second_interrupt_cancels(tool: Tool) {
+    let project = on_s3(tool).await;
+    let plan = project.wrapped("plan").running().await;
+    plan.signal_group(Signal::SIGINT);
+    plan.prints("Interrupt received").await;
+    plan.signal(Signal::SIGTERM);
+    plan.reports("Two interrupts").await;
+    plan.finish().await.exits(1);
+    project.site.assert_unlocked("default").await;
+}
+
+async fn a_killed_wrapper_takes_a_plan_with_it_but_leaves_an_apply(tool: Tool) {
+    let project = on_s3(tool).await;
+    let gate = Gate::closed().await;
+    let plan =
+        project.wrapped("plan").env("TF_VAR_gate", gate.url()).env("TFLATCH_LEASE", "2s").spawn();
+    eventually("the plan starts", gate.reached()).await;
+    plan.signal(Signal::SIGKILL);
+    // The output ends only when the tool has gone, and the gate is still closed.
+    assert!(!plan.finish().await.stdout.contains("Plan:"));
+
+    let apply = project.wrapped(PATIENT_APPLY).env("TFLATCH_LEASE", "2s").running().await;
+    apply.signal(Signal::SIGKILL);
+    assert_mentions(apply.finish().await.stdout, &["Apply complete"]);
+    assert_eq!(project.site.raw.native_locks("default").await, Vec::<String>::new());
+    project.wrapped("plan -detailed-exitcode -lock-timeout=1m").output().await.exits(0);
+}
+
+/// A site with a digest, on which a write of the state stops at a gate.
+async fn with_gated_writes() -> (Project, Arc<Gate>, Server) {
+    let gate = Arc::new(Gate::closed().await);
+    let inner = gate.clone();
+    let gateway = Server::start(move |request: Request| {
+        let gate = inner.clone();
+        async move {
+            if request.method() == "PUT" && request.uri().path().ends_with(".tfstate") {
+                client().get(gate.url()).send().await.ok()?;
+            }
+            forward(&s3::Service::main().endpoint, &request).await
+        }
+    })
+    .await;
+    let site = at(s3::site(s3::Service::main(), s3::Locks::Both).await, gateway.url());
+    (Project::new(site, Tool::Tofu), gate, gateway)
+}
+
+async fn assert_written_with_its_digest(project: &Project) {
+    let state = project.site.state("default").await;
+    assert_eq!(contents(state.read().await).await.unwrap(), EMPTY);
+    assert!(state.digests().await.unwrap().unwrap().recorded.is_some());
+    project.site.assert_unlocked("default").await;
+}
+
+async fn a_write_that_has_begun_outlasts_stop_and_cancel((): ()) {
+    let (project, gate, _gateway) = with_gated_writes().await;
+    fs::write(project.path("new.json"), EMPTY).unwrap();
+    let push = project.tflatch("state push new.json").spawn();
+    eventually("the write begins", gate.reached()).await;
+    push.signal(Signal::SIGINT);
+    push.reports("stopping").await;
+    push.signal(Signal::SIGTERM);
+    push.reports("cancelling").await;
+    gate.open();
+    push.finish().await.succeeds();
+    assert_written_with_its_digest(&project).await;
+}
+
+async fn a_write_that_has_begun_outlasts_its_future_and_its_guard((): ()) {
+    let (project, gate, _gateway) = with_gated_writes().await;
+    let (state, interrupt) = (project.site.state("default").await, Interrupt::new());
+    let lock = state.lock_exclusive(&at_once().interrupt(interrupt.clone())).await.unwrap();
+    tokio::select! {
+        _ = lock.write(EMPTY, None) => panic!("the gate is closed"),
+        () = gate.reached() => interrupt.cancel(),
+    }
+    drop(lock);
+    assert_eq!(state.lock_shared(&at_once()).await.unwrap_err().kind(), ErrorKind::Locked);
+    gate.open();
+    state.lock_shared(&patiently()).await.unwrap().release().await.unwrap();
+    assert_written_with_its_digest(&project).await;
+
+    // One that has not begun does not begin.
+    let (interrupt, version) = (Interrupt::new(), state.version().await.unwrap());
+    let lock = state.lock_exclusive(&at_once().interrupt(interrupt.clone())).await.unwrap();
+    interrupt.cancel();
+    assert_eq!(
+        lock.write(&b"new"[..], version.as_ref()).await.unwrap_err().kind(),
+        ErrorKind::Interrupted
+    );
+    lock.release().await.unwrap();
+    assert_written_with_its_digest(&project).await;
+}
+
+async fn a_cancel_does_not_wait_for_a_silent_store((): ()) {
+    let silent = Gate::closed().await;
+    let site = at(s3::site(s3::Service::main(), s3::Locks::File).await, silent.url());
+    let project = Project::new(site, Tool::Tofu);
+    let command = project.tflatch("exec --shared -- /bin/true").spawn();
+    eventually("the first request", silent.reached()).await;
+    command.signal(Signal::SIGINT);
+    command.reports("stopping").await;
+    command.signal(Signal::SIGINT);
+    assert_mentions(command.finish().await.exits(1).stderr, &["error: cancelled"]);
 }

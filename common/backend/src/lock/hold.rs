@@ -1,6 +1,7 @@
 //! The caller's end of a running driver.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tflatch_protocol::{Client, Departure, Goal};
 use tokio::sync::{Mutex, oneshot, watch};
@@ -50,7 +51,7 @@ impl Hold {
         let task = tokio::spawn(driver.run(action).instrument(span));
 
         let granted = async { reports.wait_for(|r| r.grant.is_some()).await.ok()?.grant.clone() };
-        match unless_cancelled(&interrupt, granted).await? {
+        match with_grace(&interrupt, granted).await? {
             Some(grant) => {
                 let running = Some(Running { leave, reports, task });
                 Ok(Self { id, parts, grant, interrupt, writing, running })
@@ -76,7 +77,7 @@ impl Hold {
         let Some(Running { leave, task, .. }) = self.running else { return Ok(()) };
         // A driver that has already left has its reason waiting in the task.
         let _ = leave.send(how);
-        unless_cancelled(&self.interrupt, join(task)).await?
+        with_grace(&self.interrupt, join(task)).await?
     }
 }
 
@@ -92,14 +93,17 @@ pub(super) async fn join<T>(task: JoinHandle<Result<T>>) -> Result<T> {
     }
 }
 
-pub(super) async fn unless_cancelled<T>(
-    interrupt: &Interrupt,
-    work: impl Future<Output = T>,
-) -> Result<T> {
+/// A store that answers at all can take a lock back in this time, and a stuck lock costs far more.
+async fn with_grace<T>(interrupt: &Interrupt, work: impl Future<Output = T>) -> Result<T> {
+    const GRACE: Duration = Duration::from_secs(2);
+    let deadline = async {
+        interrupt.cancelled().await;
+        tokio::time::sleep(GRACE).await;
+    };
     tokio::select! {
         biased;
         done = work => Ok(done),
-        () = interrupt.cancelled() => Err(cancelled()),
+        () = deadline => Err(cancelled()),
     }
 }
 

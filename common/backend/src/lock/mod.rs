@@ -98,7 +98,7 @@ impl ExclusiveLock {
         replaces: Option<&Version>,
     ) -> Result<Version> {
         let payload = Payload::read(source, "the state that is to be written");
-        self.store(hold::unless_cancelled(&self.0.interrupt, payload).await??, replaces).await
+        self.store(self.unless_cancelled(payload).await?, replaces).await
     }
 
     pub(crate) async fn store(
@@ -111,7 +111,7 @@ impl ExclusiveLock {
                 .with_hint("To remove a state, delete its workspace."));
         }
         let writing = self.0.writing.clone().lock_owned().await;
-        self.confirm().await?;
+        self.unless_cancelled(self.confirm()).await?;
 
         let (parts, id) = (self.0.parts.clone(), self.0.id.clone());
         let replaces = replaces.or(self.0.grant.placeholder.as_ref()).cloned();
@@ -120,6 +120,20 @@ impl ExclusiveLock {
             state::write(&parts, &payload, replaces.as_ref(), &id).await
         }))
         .await
+    }
+
+    /// For work that has changed nothing yet, and so can be dropped.
+    pub(crate) async fn unless_cancelled<T>(
+        &self,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        tokio::select! {
+            biased;
+            () = self.0.interrupt.cancelled() => {
+                Err(Error::new(ErrorKind::Interrupted, "cancelled, so nothing was changed"))
+            }
+            done = work => done,
+        }
     }
 
     /// Fails unless every native lock is still this one.

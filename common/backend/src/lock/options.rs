@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::unistd::{Uid, User, gethostname};
-use tflatch_protocol::{Goal, MAX_LEASE, MIN_LEASE, Request};
+use tflatch_protocol::{Goal, MAX_LEASE, MIN_LEASE, PausePolicy, Request};
 
 use super::Wait;
 use crate::adapter::Locking;
@@ -22,6 +22,7 @@ pub(super) type Observer = Arc<dyn Fn(&Wait) + Send + Sync>;
 pub struct LockOptions {
     timeout: Duration,
     lease: Duration,
+    pause: PausePolicy,
     who: Option<String>,
     operation: Option<String>,
     reason: String,
@@ -38,6 +39,7 @@ impl LockOptions {
         Self {
             timeout: Duration::ZERO,
             lease: Duration::from_secs(60),
+            pause: PausePolicy::default(),
             who: None,
             operation: None,
             reason: String::new(),
@@ -57,6 +59,30 @@ impl LockOptions {
     #[must_use]
     pub fn lease(self, lease: Duration) -> Self {
         Self { lease, ..self }
+    }
+
+    /// How long readers may keep the lock busy before they pause for stock, which cannot queue: ten
+    /// minutes by default, and for ever if zero. A reader that only a pause holds back waits, whatever
+    /// its timeout.
+    #[must_use]
+    pub fn pause_every(self, every: Duration) -> Self {
+        Self { pause: PausePolicy { every, ..self.pause }, ..self }
+    }
+
+    /// How long a pause leaves the lock free: 20 seconds by default, and an hour at most.
+    #[must_use]
+    pub fn pause_length(self, length: Duration) -> Self {
+        Self {
+            pause: PausePolicy { length: length.min(PausePolicy::MAX_WAIT), ..self.pause },
+            ..self
+        }
+    }
+
+    /// How long a pause waits for running readers before it is put off: two minutes by default, and
+    /// an hour at most.
+    #[must_use]
+    pub fn pause_drain(self, drain: Duration) -> Self {
+        Self { pause: PausePolicy { drain, ..self.pause }, ..self }
     }
 
     /// Who others see holding the lock. The default is `user@host`.
@@ -102,6 +128,7 @@ impl LockOptions {
             locks: locking.locks.iter().map(|lock| lock.spec()).collect(),
             timeout: self.timeout,
             lease: self.lease,
+            pause: self.pause,
             write_interval: locking.ledger.write_interval(),
             who: self.who.clone().unwrap_or_else(user_at_host),
             operation: self.operation.as_deref().unwrap_or(default_operation).to_owned(),

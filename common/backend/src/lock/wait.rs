@@ -102,12 +102,14 @@ pub struct Wait {
     pub place: usize,
     /// How long the wait has lasted.
     pub waited: Duration,
+    /// Whether only a pause for stock is in the way. The timeout does not run meanwhile.
+    pub paused: bool,
 }
 
 impl Wait {
     pub(super) fn new(blocker: &Blocker, waited: Duration) -> Self {
         let (holders, place) = match blocker {
-            Blocker::Queue { holders, ahead, now } => {
+            Blocker::Queue { holders, ahead, now, .. } => {
                 let holders = holders.iter().map(|entry| Participant::from_entry(entry, *now));
                 (holders.collect(), ahead.len() + 1)
             }
@@ -115,14 +117,17 @@ impl Wait {
                 (vec![Participant::from_holder(holder, *now)], 1)
             }
         };
-        Self { holders, place, waited }
+        Self { holders, place, waited, paused: blocker.is_pause() }
     }
 }
 
 impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.holders[..] {
-            [] => f.write_str("changing hands")?,
+            _ if self.paused => {
+                f.write_str("plans are pausing so that stock clients can get the lock")?
+            }
+            [] => f.write_str("held for those ahead")?,
             [only] => write!(f, "held by {only}")?,
             [first, rest @ ..] => write!(f, "shared by {first} and {} more", rest.len())?,
         }

@@ -51,7 +51,7 @@ impl State {
         let lock = self.lock_exclusive(&options.clone().operation("workspace-delete")).await?;
         let deleted = async {
             if what == Deletion::IfEmpty
-                && let Some(reason) = reason_to_keep(lock.parts()).await?
+                && let Some(reason) = lock.unless_cancelled(reason_to_keep(lock.parts())).await?
             {
                 return Err(refuse(ErrorKind::Invalid).because(reason).with_hint(
                     "Destroy its resources first, or force the deletion and lose track of them.",

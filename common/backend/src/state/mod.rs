@@ -23,8 +23,8 @@ pub(crate) use self::write::{create_placeholder, write};
 use crate::adapter::{Adapter, Parts};
 use crate::retry::repeatable;
 use crate::{
-    Check, ExclusiveLock, LockId, LockOptions, LockReport, Result, SharedLock, Turn, Workspace,
-    doctor, lock,
+    Check, ExclusiveLock, LockId, LockOptions, LockReport, Result, SharedLock, Turn, Version,
+    Workspace, doctor, lock,
 };
 
 /// A handle on one workspace's state, whether or not it exists. Cloning is cheap.
@@ -88,6 +88,13 @@ impl State {
     pub async fn is_new(&self) -> Result<bool> {
         let object = self.parts().state;
         repeatable(&object.address(), || object.is_new()).await
+    }
+
+    /// The version that is stored now; `None` if there is no state.
+    pub async fn version(&self) -> Result<Option<Version>> {
+        let object = self.parts().state;
+        let stat = repeatable(&object.address(), || object.stat()).await?;
+        Ok(stat.filter(|stat| stat.size > 0).map(|stat| stat.version))
     }
 
     /// Starts to read the state without a lock, so it may be that of a half-finished apply. `None`

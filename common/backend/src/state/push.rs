@@ -5,8 +5,7 @@ use std::cmp::Ordering;
 use super::outline::{Outline, fingerprint};
 use super::{State, StateFile};
 use crate::adapter::Payload;
-use crate::retry::repeatable;
-use crate::{Error, ErrorKind, ExclusiveLock, LockOptions, Result};
+use crate::{Error, ErrorKind, ExclusiveLock, LockOptions, Result, Version};
 
 /// Which states [`State::push`] may overwrite.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,27 +29,35 @@ impl State {
         options: &LockOptions,
     ) -> Result<bool> {
         self.exclusively("state-push", options, async |lock| {
-            let replaces = match what {
-                Overwrite::Force => {
-                    let object = &lock.parts().state;
-                    let stat = repeatable(&self.address(), || object.stat()).await?;
-                    stat.filter(|stat| stat.size > 0).map(|stat| stat.version)
+            match lock.unless_cancelled(self.to_replace(file, what, lock)).await? {
+                Push::Replace(version) => {
+                    lock.store(file.payload.clone(), version.as_ref()).await.map(|_| true)
                 }
-                Overwrite::IfOlder => match lock.read().await? {
-                    None => None,
-                    Some(reader) => {
-                        let version = reader.version().clone();
-                        if !supersedes(file, &Payload::collect(reader).await?, lock).await? {
-                            return Ok(false);
-                        }
-                        Some(version)
-                    }
-                },
-            };
-            lock.store(file.payload.clone(), replaces.as_ref()).await.map(|_| true)
+                Push::Skip => Ok(false),
+            }
         })
         .await
     }
+
+    async fn to_replace(
+        &self,
+        file: &StateFile,
+        what: Overwrite,
+        lock: &ExclusiveLock,
+    ) -> Result<Push> {
+        if what == Overwrite::Force {
+            return self.version().await.map(Push::Replace);
+        }
+        let Some(reader) = lock.read().await? else { return Ok(Push::Replace(None)) };
+        let version = reader.version().clone();
+        let is_newer = supersedes(file, &Payload::collect(reader).await?, lock).await?;
+        Ok(if is_newer { Push::Replace(Some(version)) } else { Push::Skip })
+    }
+}
+
+enum Push {
+    Replace(Option<Version>),
+    Skip,
 }
 
 /// False if the two are the same state, and an error if `file` must not replace `stored`.

@@ -29,7 +29,7 @@ impl Client {
         }
         match self.queue_blocker(ledger) {
             // Joining only to leave at once would turn away those who arrive meanwhile.
-            Some(blocker) if self.now >= self.request.timeout => Err(Failure::Locked(blocker)),
+            Some(blocker) if self.remaining(&blocker).is_zero() => Err(Failure::Locked(blocker)),
             _ if ledger.is_overfull() => Err(Failure::Full),
             _ => Ok(()),
         }
@@ -53,10 +53,11 @@ impl Client {
     }
 
     fn queue_blocker(&self, ledger: &Ledger) -> Option<Blocker> {
-        let ahead = ledger.queue[..ledger.place(&self.id)?].to_vec();
+        let place = ledger.place(&self.id)?;
         Some(Blocker::Queue {
             holders: ledger.holders().cloned().collect(),
-            ahead,
+            ahead: ledger.queue[..place].to_vec(),
+            paused: ledger.waits_only_for_pause(place),
             now: self.store_now,
         })
     }
@@ -188,11 +189,19 @@ impl Client {
 
     pub(super) fn wait(&mut self) -> Action {
         let Status::Waiting(blocker) = &self.status else { return self.retry() };
-        let remaining = self.request.timeout.saturating_sub(self.now);
+        let remaining = self.remaining(blocker);
         if remaining.is_zero() {
             return self.give_up(Failure::Locked(blocker.clone()));
         }
         let pause = self.pacing.poll(blocker).min(remaining).min(self.renewal_interval());
+        if blocker.is_pause() {
+            self.pacing.excuse(pause, self.now);
+        }
         self.sleep(pause, Task::Queue)
+    }
+
+    /// A pause ends by itself, and is no reason to fail.
+    fn remaining(&self, blocker: &Blocker) -> Duration {
+        if blocker.is_pause() { Duration::MAX } else { self.pacing.until_timeout(self.now) }
     }
 }

@@ -20,8 +20,10 @@ impl Client {
         if let Some(ended) = open.filter(|_| ledger.group.is_none()) {
             self.suspect(&ended);
         }
+        ledger.pace(self.store_now, self.request.pause);
         ledger.admit(|| self.entropy.id());
         ledger.claim(&self.closer, &self.orphans, self.fresh_lease(ledger));
+        ledger.note_use(self.store_now);
     }
 
     /// Keeps the orphans that `ledger` gives this client to close, and tells whether there are any.

@@ -22,6 +22,7 @@ pub(super) struct Pacing {
     /// `None` until the store has answered.
     outage: Option<Duration>,
     patience: Duration,
+    timeout: Duration,
     races_end: Duration,
 }
 
@@ -34,6 +35,7 @@ impl Pacing {
             failing_since: None,
             outage: None,
             patience,
+            timeout: request.timeout,
             races_end: request.timeout.saturating_add(patience),
         }
     }
@@ -63,6 +65,16 @@ impl Pacing {
     pub(super) fn record_failure(&mut self, sent_at: Duration, now: Duration) -> bool {
         let since = *self.failing_since.get_or_insert(sent_at);
         now.saturating_sub(since) < self.outage.unwrap_or(SHORT_OUTAGE)
+    }
+
+    pub(super) fn until_timeout(&self, now: Duration) -> Duration {
+        self.timeout.saturating_sub(now)
+    }
+
+    /// Takes this much waiting off the clock.
+    pub(super) fn excuse(&mut self, waited: Duration, now: Duration) {
+        self.timeout = self.timeout.saturating_add(waited);
+        self.races_end = self.timeout.max(now + waited).saturating_add(self.patience);
     }
 
     pub(super) fn is_out_of_patience(&self, now: Duration) -> bool {

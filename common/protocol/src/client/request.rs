@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Entry, Holder, LockSpec, Mode, StoreTime};
+use crate::{Entry, Holder, LockSpec, Mode, PausePolicy, StoreTime};
 
 /// What a client waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,10 +28,12 @@ pub struct Request {
     pub goal: Goal,
     /// The native locks, in the order in which stock takes them.
     pub locks: Vec<LockSpec>,
-    /// How long to wait for other holders. Races and closing groups do not count against it.
+    /// How long to wait for other holders. Races, closing groups and pauses do not count against it.
     pub timeout: Duration,
     /// How long others wait for this client once it falls silent.
     pub lease: Duration,
+    /// When readers make way for stock.
+    pub pause: PausePolicy,
     /// The least time that the store allows between writes to the ledger.
     pub write_interval: Duration,
     /// For the records: `user@host`.
@@ -68,6 +70,8 @@ pub enum Blocker {
         holders: Vec<Entry>,
         /// The waiters in front.
         ahead: Vec<Entry>,
+        /// Whether nothing but a pause for stock keeps it waiting.
+        paused: bool,
         /// The store's clock.
         now: StoreTime,
     },
@@ -80,6 +84,13 @@ pub enum Blocker {
         /// The store's clock.
         now: StoreTime,
     },
+}
+
+impl Blocker {
+    /// Whether it is only a pause for stock.
+    pub fn is_pause(&self) -> bool {
+        matches!(self, Self::Queue { paused: true, .. })
+    }
 }
 
 /// Why a client did not get its lock, or did not leave it cleanly.

@@ -1,6 +1,7 @@
 //! The record that decides whose turn it is. It orders clients; only native locks exclude them.
 
 mod format;
+mod pause;
 #[cfg(test)]
 mod tests;
 
@@ -9,6 +10,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::format::{FormatError, MAX_LEDGER_BYTES};
+use self::pause::Busy;
+pub use self::pause::PausePolicy;
 use crate::time::Lease;
 use crate::{LockId, StoreTime};
 
@@ -112,13 +115,15 @@ pub struct Ledger {
     /// The last writer whose turn expired. It blocks nobody, but marks its native lock as stale.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) lapsed: Option<Entry>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    busy: Option<Busy>,
 }
 
 impl Ledger {
     /// A ledger with nobody in it.
     pub fn new(id: LockId) -> Self {
-        let (nonce, group, writer, queue, closing, lapsed) = Default::default();
-        Self { id, nonce, group, writer, queue, closing, lapsed }
+        let (nonce, group, writer, queue, closing, lapsed, busy) = Default::default();
+        Self { id, nonce, group, writer, queue, closing, lapsed, busy }
     }
 
     /// Differs between any two writes, for stores that have no version of their own.
@@ -203,7 +208,7 @@ impl Ledger {
     ///
     /// Whoever writes does this for everyone, so a waiter learns of its turn by reading alone.
     pub(crate) fn admit(&mut self, mut fresh_id: impl FnMut() -> LockId) {
-        while self.queue.first().is_some_and(|head| self.fits(head)) {
+        while self.queue.first().is_some_and(|head| self.fits(head) && !self.holds_back(head)) {
             let mut entry = self.queue.remove(0);
             let locks = std::mem::take(&mut entry.locks);
             if entry.mode == Mode::Exclusive {

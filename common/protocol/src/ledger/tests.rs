@@ -2,7 +2,7 @@ use super::*;
 
 const FORMAT_1: &str = include_str!("../../fixtures/ledger-format-1.json");
 
-fn at(seconds: u64) -> StoreTime {
+pub(super) fn at(seconds: u64) -> StoreTime {
     StoreTime::from_unix(Duration::from_secs(seconds))
 }
 
@@ -11,7 +11,7 @@ fn lease(renewed: u64) -> Lease {
 }
 
 /// Names that start with `r` read.
-fn entry(name: &str) -> Entry {
+pub(super) fn entry(name: &str) -> Entry {
     Entry {
         id: name.into(),
         mode: if name.starts_with('r') { Mode::Shared } else { Mode::Exclusive },
@@ -37,7 +37,7 @@ fn leave(ledger: &mut Ledger, name: &str) {
     ledger.admit(|| "second".into());
 }
 
-fn holders(ledger: &Ledger) -> Vec<&str> {
+pub(super) fn holders(ledger: &Ledger) -> Vec<&str> {
     ledger.holders().map(|entry| entry.id.as_str()).collect()
 }
 

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use tflatch_protocol::{
-    Action, Client, Departure, Event, Failure, Goal, Ledger, LockId, LockSpec, Request, Status,
-    Style,
+    Action, Client, Departure, Event, Failure, Goal, Ledger, LockId, LockSpec, PausePolicy,
+    Request, Status, Style,
 };
 
 use self::store::{Lock, Store};
@@ -47,6 +47,7 @@ struct Actor {
 struct World {
     rng: Rng,
     faults: Faults,
+    pause: PausePolicy,
     now: Duration,
     store: Store,
     actors: Vec<Actor>,
@@ -67,6 +68,15 @@ impl World {
             store: Store { locks, has_state: rng.u8(..4) > 0, ..Store::default() },
             rng,
             faults,
+            // Every third run pauses all the time.
+            pause: match seed % 3 {
+                0 => PausePolicy {
+                    every: Duration::from_secs(1),
+                    length: Duration::from_secs(1),
+                    drain: LEASE,
+                },
+                _ => PausePolicy::default(),
+            },
             now: Duration::from_secs(1000),
             actors: Vec::new(),
             writes: 0,
@@ -85,6 +95,7 @@ impl World {
                 .collect(),
             timeout,
             lease: LEASE,
+            pause: self.pause,
             write_interval: Duration::ZERO,
             who: String::new(),
             operation: String::new(),

@@ -1,103 +1,125 @@
 //! Running another program as if tflatch were not in between.
 
+mod program;
 mod signals;
 mod witness;
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::{Path, PathBuf};
 use std::pin::pin;
-use std::process::{Command, ExitCode, ExitStatus};
+use std::process::{Command, ExitCode, ExitStatus, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tflatch::{Error, ErrorKind, Result};
+use tokio::process::Child;
 
+pub use self::program::Program;
 pub use self::signals::Signals;
 use self::witness::Witness;
 pub use self::witness::{ARGUMENT as WITNESS_ARGUMENT, main as witness_main};
 
-/// An executable that has been found.
-pub struct Program(PathBuf);
+/// A program with its arguments.
+pub struct Job<'a> {
+    program: &'a Program,
+    command: Command,
+}
 
-impl Program {
-    /// Finds Terraform or OpenTofu on `PATH`, passing over tflatch itself.
-    pub fn tool(name: &str) -> Result<Self> {
-        let own = std::env::current_exe().and_then(std::fs::canonicalize).ok();
-        Self::search(name.as_ref(), |path| path.canonicalize().ok() != own)
+impl<'a> Job<'a> {
+    pub fn new(program: &'a Program, arguments: &[OsString]) -> Self {
+        let mut command = Command::new(&program.path);
+        command.args(arguments).envs(program.trail_variable(arguments));
+        Self { program, command }
     }
 
-    /// Finds a command as a shell would.
-    pub fn named(name: &OsStr) -> Result<Self> {
-        if name.as_bytes().contains(&b'/') {
-            Ok(Self(name.into()))
-        } else {
-            Self::search(name, |_| true)
-        }
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
     }
 
-    fn search(name: &OsStr, accept: impl Fn(&Path) -> bool) -> Result<Self> {
-        let folders = std::env::var_os("PATH").unwrap_or_default();
-        let mut candidates =
-            std::env::split_paths(&folders).map(|folder| Path::new(".").join(folder).join(name));
-        candidates.find(|path| is_executable(path) && accept(path)).map(Self).ok_or_else(|| {
-            Error::new(ErrorKind::NotFound, format!("cannot find {} on PATH", name.display()))
-                .with_hint("Install it, or add its folder to PATH.")
-        })
+    /// Has the program killed if tflatch is.
+    pub fn dying_with_parent(mut self) -> Self {
+        signals::die_with_parent(&mut self.command);
+        self
     }
 
     /// Becomes the program. Returns only if that fails.
-    pub fn exec(&self, arguments: &[OsString]) -> Error {
-        self.failure(&Command::new(&self.0).args(arguments).exec())
+    pub fn exec(mut self) -> Error {
+        failure(self.program, &self.command.exec())
+    }
+
+    /// What a quick program prints.
+    pub async fn output(self) -> Option<Vec<u8>> {
+        let mut command = tokio::process::Command::from(self.command);
+        let output = command.stdin(Stdio::null()).kill_on_drop(true).output();
+        Some(
+            tokio::time::timeout(std::time::Duration::from_secs(30), output)
+                .await
+                .ok()?
+                .ok()?
+                .stdout,
+        )
     }
 
     /// Runs the program to its end, on this process's terminal and in its process group, and sees
     /// that it gets each interrupt exactly once. It is also asked to stop if `doomed` completes.
     pub async fn run(
-        &self,
-        arguments: &[OsString],
+        mut self,
         signals: &mut Signals,
         doomed: impl Future<Output = ()>,
     ) -> Result<ExitStatus> {
+        // This also takes in a signal that is still pending.
+        signals.during(tokio::task::yield_now()).await;
         if signals.interrupt().is_stopped() {
-            let message = format!("did not start {}: interrupted", self.0.display());
+            let message = format!("did not start {}: interrupted", self.program.path.display());
             return Err(Error::new(ErrorKind::Interrupted, message));
         }
-        let mut command = tokio::process::Command::new(&self.0);
-        signals::ignore_hangups(command.args(arguments));
-        let mut witness = Witness::start()?;
-        let mut child = command.spawn().map_err(|cause| self.failure(&cause))?;
+        signals::ignore_hangups(&mut self.command);
+        let failed = |cause| failure(self.program, &cause);
+        // In this order, whatever the witness reports has reached the child. A signal that comes
+        // between the two reaches it twice, but before it has begun any work.
+        let mut child = tokio::process::Command::from(self.command).spawn().map_err(failed)?;
+        let mut witness = match Witness::start() {
+            Ok(witness) => witness,
+            Err(error) => {
+                send(&child, Signal::SIGTERM);
+                return child.wait().await.map_err(failed).and(Err(error));
+            }
+        };
 
         let mut doomed = pin!(doomed);
         let mut stopping = false;
         loop {
             let forward = tokio::select! {
-                status = child.wait() => return status.map_err(|cause| self.failure(&cause)),
+                biased;
+                status = child.wait() => return status.map_err(failed),
                 () = &mut doomed, if !stopping => Some(Signal::SIGINT),
-                signal = signals.next() => match signal {
-                    // A closed terminal is a reason to stop, never to give up on stopping.
+                signal = signals.next_for_child() => match signal {
+                    // A terminal that closes sends several, and none is a reason to give up on stopping.
                     Signal::SIGHUP => (!stopping).then_some(Signal::SIGINT),
-                    signal => (!witness.also_received(signal).await).then_some(signal),
+                    signal => {
+                        witness.note(signal);
+                        None
+                    }
                 },
+                signal = witness.next_unwitnessed() => Some(signal),
             };
             stopping = true;
-            // The child has not been waited for, so its id is still its own.
-            if let Some((signal, id)) = forward.zip(child.id()) {
-                let _ = kill(Pid::from_raw(id.cast_signed()), signal);
-            }
+            forward.into_iter().for_each(|signal| send(&child, signal));
         }
-    }
-
-    fn failure(&self, cause: &std::io::Error) -> Error {
-        Error::io(format!("cannot run {}", self.0.display()), cause)
-            .with_hint("Check that it runs without tflatch.")
     }
 }
 
-fn is_executable(path: &Path) -> bool {
-    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+/// Until the child has been waited for, its id is its own.
+fn send(child: &Child, signal: Signal) {
+    if let Some(id) = child.id() {
+        let _ = kill(Pid::from_raw(id.cast_signed()), signal);
+    }
+}
+
+fn failure(program: &Program, cause: &std::io::Error) -> Error {
+    Error::io(format!("cannot run {}", program.path.display()), cause)
+        .with_hint("Check that it runs without tflatch.")
 }
 
 /// Ends as the child did: with its code, or by its signal.

@@ -1,10 +1,14 @@
 //! Catching interrupts, so that tflatch outlives its child and releases what it holds.
 
+use std::os::unix::process::CommandExt;
 use std::pin::pin;
+use std::process::Command;
 
 use nix::sys::signal::{self, SigHandler, Signal};
 use tflatch::{Error, Interrupt, Result};
 use tokio::signal::unix::{self, SignalKind};
+
+use crate::ui::stderr;
 
 /// The interrupts that this process receives.
 pub struct Signals {
@@ -32,11 +36,28 @@ impl Signals {
         self.stages.clone()
     }
 
-    pub(super) async fn next(&mut self) -> Signal {
+    /// A signal that is the child's to act on. It still stops tflatch from starting anything else.
+    pub(super) async fn next_for_child(&mut self) -> Signal {
+        let signal = self.next().await;
+        self.stages.stop();
+        signal
+    }
+
+    async fn next(&mut self) -> Signal {
         tokio::select! {
             _ = self.interrupt.recv() => Signal::SIGINT,
             _ = self.terminate.recv() => Signal::SIGTERM,
             Some(()) = async { self.hangup.as_mut()?.recv().await } => Signal::SIGHUP,
+        }
+    }
+
+    fn escalate(&self, signal: Signal) {
+        if !self.stages.is_stopped() {
+            stderr::note("stopping; interrupt again to cancel");
+            self.stages.stop();
+        } else if signal != Signal::SIGHUP {
+            stderr::note("cancelling; a state write that has begun is still finished");
+            self.stages.cancel();
         }
     }
 
@@ -46,10 +67,7 @@ impl Signals {
         loop {
             tokio::select! {
                 biased;
-                signal = self.next() => match self.stages.is_stopped() && signal != Signal::SIGHUP {
-                    true => self.stages.cancel(),
-                    false => self.stages.stop(),
-                },
+                signal = self.next() => self.escalate(signal),
                 done = &mut work => return done,
             }
         }
@@ -68,9 +86,31 @@ fn hangups_are_ignored() -> bool {
 
 /// A hangup kills Terraform outright, losing state and leaving its lock. It gets an interrupt instead.
 #[expect(unsafe_code, reason = "a disposition can be set for a child only between fork and exec")]
-pub(super) fn ignore_hangups(command: &mut tokio::process::Command) {
+pub(super) fn ignore_hangups(command: &mut Command) {
     // SAFETY: the closure only calls `signal`, which is async-signal-safe, and installs no handler.
     unsafe {
         command.pre_exec(|| Ok(signal::signal(Signal::SIGHUP, SigHandler::SigIgn).map(drop)?));
     }
 }
+
+/// The kernel does this, so it works however tflatch ends. It goes by the thread that starts the
+/// child, which here is the main one.
+#[cfg(target_os = "linux")]
+#[expect(unsafe_code, reason = "this can be asked for only between fork and exec")]
+pub(super) fn die_with_parent(command: &mut Command) {
+    let parent = nix::unistd::getpid();
+    // SAFETY: the closure makes two system calls, and does not allocate.
+    unsafe {
+        command.pre_exec(move || {
+            nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+            if nix::unistd::getppid() == parent {
+                Ok(())
+            } else {
+                Err(nix::errno::Errno::ESRCH.into())
+            }
+        });
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn die_with_parent(_: &mut Command) {}

@@ -4,6 +4,7 @@
 //! interrupt makes Terraform drop state. A signal does not say whom else it went to. So a small
 //! process, which nobody addresses by id, sits in the group and reports what reaches it.
 
+use std::collections::VecDeque;
 use std::io::{Read, Write};
 use std::process::{ExitCode, Stdio};
 use std::time::Duration;
@@ -12,12 +13,15 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use tflatch::{Error, Result};
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
+use tokio::time::{Instant, sleep_until};
 
 /// The first argument that makes tflatch a witness.
 pub const ARGUMENT: &str = "--signal-witness";
 
 /// How long a report may lag on a busy machine. A signal for tflatch alone is passed on this late.
 const REPORT_DELAY: Duration = Duration::from_millis(500);
+/// `timeout` and its like signal their child and at once its group, and mean one interrupt.
+const ECHO: Duration = Duration::from_millis(100);
 
 fn watched() -> SigSet {
     Signal::SIGINT | Signal::SIGTERM | Signal::SIGHUP
@@ -25,8 +29,16 @@ fn watched() -> SigSet {
 
 pub(super) struct Witness {
     process: Child,
-    /// Reports that no signal of tflatch's has been matched with yet.
-    unmatched: Vec<u8>,
+    /// Signals that tflatch has received and has not yet judged, oldest first.
+    received: VecDeque<(Signal, Instant)>,
+    reports: Vec<Report>,
+}
+
+struct Report {
+    signal: u8,
+    at: Instant,
+    /// Whether it has been matched with a signal that tflatch received.
+    is_matched: bool,
 }
 
 impl Witness {
@@ -45,20 +57,49 @@ impl Witness {
             process
         };
         let process = spawn().map_err(|cause| Error::io("cannot watch for interrupts", &cause))?;
-        Ok(Self { process, unmatched: Vec::new() })
+        Ok(Self { process, received: VecDeque::new(), reports: Vec::new() })
     }
 
-    /// Whether the signal that tflatch has just received went to the whole group.
-    pub(super) async fn also_received(&mut self, signal: Signal) -> bool {
-        let matched = async {
-            loop {
-                if let Some(index) = self.unmatched.iter().position(|seen| *seen == signal as u8) {
-                    return Some(self.unmatched.remove(index));
+    pub(super) fn note(&mut self, signal: Signal) {
+        self.received.push_back((signal, Instant::now()));
+    }
+
+    /// The next [noted](Self::note) signal that was for tflatch alone. Dropping the future loses none.
+    pub(super) async fn next_unwitnessed(&mut self) -> Signal {
+        loop {
+            let due = self.received.front().map(|(_, at)| *at + REPORT_DELAY);
+            let output = &mut self.process.stdout;
+            tokio::select! {
+                biased;
+                Some(signal) = async { output.as_mut()?.read_u8().await.ok() } => {
+                    self.reports.push(Report { signal, at: Instant::now(), is_matched: false });
                 }
-                self.unmatched.push(self.process.stdout.as_mut()?.read_u8().await.ok()?);
+                () = until(due) => {
+                    if let Some((signal, at)) = self.received.pop_front()
+                        && !self.witnessed(signal, at)
+                    {
+                        return signal;
+                    }
+                }
             }
-        };
-        matches!(tokio::time::timeout(REPORT_DELAY, matched).await, Ok(Some(_)))
+        }
+    }
+
+    /// In doubt this says yes: a lost interrupt can be sent again, and a doubled one loses state.
+    fn witnessed(&mut self, signal: Signal, received: Instant) -> bool {
+        self.reports.retain(|report| !report.is_matched || report.at + ECHO >= received);
+        let alike = self.reports.iter_mut().filter(|report| report.signal == signal as u8);
+        alike
+            .min_by_key(|report| report.is_matched)
+            .map(|report| report.is_matched = true)
+            .is_some()
+    }
+}
+
+async fn until(due: Option<Instant>) {
+    match due {
+        Some(due) => sleep_until(due).await,
+        None => std::future::pending().await,
     }
 }
 

@@ -7,7 +7,8 @@ use tflatch::{Error, ErrorKind, Result, State};
 
 use super::Context;
 use crate::arguments::{Exec, Lock};
-use crate::child::{self, Program};
+use crate::child::{self, Job, Program};
+use crate::permit::{self, Permit};
 use crate::ui::stderr;
 
 /// Whoever asks for a lock by name must not be left believing in one that is not there.
@@ -23,7 +24,7 @@ async fn lockable_state(context: &Context) -> Result<State> {
 
 pub(super) async fn lock(context: &Context, arguments: &Lock) -> Result<()> {
     let state = lockable_state(context).await?;
-    let (options, mut signals) = context.prepare_to_lock(&state)?;
+    let (options, mut signals) = context.prepare_to_write(&state).await?;
     let options = options.operation("lock").reason(&arguments.reason);
     let lock = signals.during(state.lock_exclusive(&options)).await?;
 
@@ -59,14 +60,14 @@ pub(super) async fn exec(context: &Context, arguments: &Exec) -> Result<ExitCode
     let (options, mut signals) = context.prepare_to_lock(&state)?;
     let options = options.operation("exec");
 
-    let status = if arguments.shared {
-        let lock = signals.during(state.lock_shared(&options)).await?;
-        let status = program.run(rest, &mut signals, async { drop(lock.lost().await) }).await;
-        signals.during(lock.release()).await.and(status)
-    } else {
-        let lock = signals.during(state.lock_exclusive(&options)).await?;
-        let status = program.run(rest, &mut signals, std::future::pending()).await;
-        signals.during(lock.release()).await.and(status)
+    let acquire = async {
+        if arguments.shared {
+            return Permit::to_read(&state, &options).await;
+        }
+        permit::refuse_nested_writer(&state).await?;
+        state.lock_exclusive(&options).await.map(Permit::Exclusive)
     };
-    status.map(child::exit_like)
+    let permit = signals.during(acquire).await?;
+    let status = permit.run(Job::new(&program, rest), &mut signals).await;
+    signals.during(permit.release()).await.and(status).map(child::exit_like)
 }

@@ -19,7 +19,7 @@ use tflatch_config::Workdir;
 use crate::arguments::{self, Cli, Command, Common};
 use crate::child::Signals;
 use crate::ui::{self, Output, stderr};
-use crate::variables;
+use crate::{permit, variables};
 
 pub fn run(arguments: Vec<OsString>) -> ExitCode {
     let arguments = arguments::with_two_dashes(arguments);
@@ -110,6 +110,11 @@ impl Context {
 
     async fn state(&self) -> Result<State> {
         Ok(self.backend().await?.state(&self.workspace()?)?.on_transfer(ui::progress::transfer()))
+    }
+
+    async fn prepare_to_write(&self, state: &State) -> Result<(LockOptions, Signals)> {
+        permit::refuse_nested_writer(state).await?;
+        self.prepare_to_lock(state)
     }
 
     /// From here on an interrupt no longer ends the process, but the wait.

@@ -36,7 +36,7 @@ async fn push(context: &Context, path: &Path, force: bool) -> Result<()> {
     let state = context.state().await?;
     let file = read_state_file(path).await?;
     let what = if force { Overwrite::Force } else { Overwrite::IfOlder };
-    let (options, mut signals) = context.prepare_to_lock(&state)?;
+    let (options, mut signals) = context.prepare_to_write(&state).await?;
     let stored = signals.during(state.push(&file, what, &options)).await?;
 
     let (address, serial) = (state.address(), file.serial());
@@ -76,7 +76,7 @@ async fn repair_digest(context: &Context, force: bool) -> Result<()> {
     if !force {
         ui::confirm("Accept what is stored now as the right state?").await?;
     }
-    let (options, mut signals) = context.prepare_to_lock(&state)?;
+    let (options, mut signals) = context.prepare_to_write(&state).await?;
     signals.during(state.repair_digest(digests, &options)).await?;
     context.output.result(format!("Repaired the digest of {address}."), json(true))
 }

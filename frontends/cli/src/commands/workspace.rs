@@ -61,7 +61,7 @@ async fn create(
         Some(path) => Some(read_state_file(path).await?),
         None => None,
     };
-    let (options, mut signals) = context.prepare_to_lock(&state)?;
+    let (options, mut signals) = context.prepare_to_write(&state).await?;
     signals.during(backend.create_workspace(name, initial.as_ref(), &options)).await?;
     context.workdir.select_workspace(name)?;
     let text = format!("Created and switched to workspace \"{name}\"!");
@@ -98,7 +98,7 @@ async fn delete(context: &Context, name: &str, force: bool) -> Result<()> {
             .with_hint("Select another workspace first."));
     }
     let what = if force { Deletion::Force } else { Deletion::IfEmpty };
-    let (options, mut signals) = context.prepare_to_lock(&state)?;
+    let (options, mut signals) = context.prepare_to_write(&state).await?;
     signals.during(backend.delete_workspace(name, what, &options)).await?;
     context.output.result(format!("Deleted workspace \"{name}\"!"), json!({ "workspace": name }))
 }

@@ -66,7 +66,7 @@ pub fn error_json(error: &Error) -> Value {
 }
 
 /// JSON must escape only some of the characters that a terminal acts on.
-fn terminal_safe(json: &Value) -> String {
+pub fn terminal_safe(json: &Value) -> String {
     let mut text = String::new();
     for c in json.to_string().chars() {
         match tflatch_backend::text::needs_escape(c) {
@@ -84,8 +84,16 @@ pub fn print(text: impl Display) -> Result<()> {
     written.map_err(|cause| Error::io("cannot write to stdout", &cause))
 }
 
-/// Asks on stderr, and fails unless the answer on stdin is `yes`.
+/// Fails unless the answer is yes.
 pub async fn confirm(question: &str) -> Result<()> {
+    ask(question).await.then_some(()).ok_or_else(|| {
+        Error::new(ErrorKind::Interrupted, "not confirmed, so nothing was changed")
+            .with_hint("Answer yes, or add --force.")
+    })
+}
+
+/// Asks on stderr, and tells whether the answer on stdin is `yes`.
+pub async fn ask(question: &str) -> bool {
     const MAX_ANSWER_BYTES: u64 = 1024;
     let _ = write!(io::stderr(), "{question} Only \"yes\" goes ahead: ");
     let read = || {
@@ -98,9 +106,5 @@ pub async fn confirm(question: &str) -> Result<()> {
     if !answer.ends_with('\n') || !io::IsTerminal::is_terminal(&io::stdin()) {
         let _ = writeln!(io::stderr());
     }
-    if answer.trim_start_matches('\u{feff}').trim() == "yes" {
-        return Ok(());
-    }
-    Err(Error::new(ErrorKind::Interrupted, "not confirmed, so nothing was changed")
-        .with_hint("Answer yes, or add --force."))
+    answer.trim_start_matches('\u{feff}').trim() == "yes"
 }

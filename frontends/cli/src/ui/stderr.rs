@@ -36,11 +36,15 @@ pub fn error(error: &Error) {
 
 /// Reports a wait when the holders or the place change, and now and then in between.
 pub fn waiting(address: String) -> impl Fn(&Wait) + Send + Sync {
-    type Situation = (Vec<Option<LockId>>, usize);
+    type Situation = (Vec<Option<LockId>>, usize, bool);
     let address = tflatch_backend::text::escape(&address);
     let last: Mutex<Option<(Situation, Duration)>> = Mutex::default();
     move |wait| {
-        let situation = (wait.holders.iter().map(|holder| holder.id.clone()).collect(), wait.place);
+        let situation = (
+            wait.holders.iter().map(|holder| holder.id.clone()).collect(),
+            wait.place,
+            wait.paused,
+        );
         let mut last = last.lock().unwrap_or_else(PoisonError::into_inner);
         if last.as_ref().is_none_or(|(old, at)| *old != situation || wait.waited >= *at + REMINDER)
         {

@@ -1,12 +1,14 @@
 //! What a Terraform command line will lock, read as Terraform reads it.
 
 use std::ffi::{OsStr, OsString};
-use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tflatch_backend::text::{parse_bool, parse_duration};
+use tflatch::{Error, ErrorKind, Result};
+use tflatch_backend::text::parse_duration;
+
+use super::flags::Flags;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Access {
@@ -37,26 +39,21 @@ const LOCKING_COMMANDS: &[(&str, &str)] = &[
     ("env delete", "workspace-delete"),
 ];
 
-/// Flags of those commands whose value may be the next argument.
-const FLAGS_WITH_VALUES: &str = "backup backup-out config deprecation exclude exclude-file \
-    generate-config-out invoke json-into lock-timeout out parallelism provider replace state \
-    state-out target target-file var var-file";
-
 /// A command that takes or frees the state's lock.
 #[derive(Debug)]
 pub struct Invocation {
+    pub command: &'static str,
     pub access: Access,
     pub operation: &'static str,
     pub directory: PathBuf,
     pub timeout: Option<Duration>,
     /// The workspace that the command names.
     pub workspace: Option<String>,
-    /// The file that the command locks instead of a local backend's own.
-    pub state_file: Option<String>,
-    /// Up to and including the command's name.
-    head: Vec<OsString>,
-    /// As typed after that.
-    tail: Vec<OsString>,
+    /// From the environment, then as typed.
+    pub flags: Flags,
+    /// As typed: what comes before the command's name, and what comes after it.
+    global: Vec<OsString>,
+    typed: Flags,
 }
 
 impl Invocation {
@@ -77,7 +74,7 @@ impl Invocation {
         };
         let (command, operation) =
             *LOCKING_COMMANDS.iter().find(|(command, _)| is_next(command))?;
-        let (head, tail) = arguments.split_at(start + command.split(' ').count());
+        let tail = &arguments[start + command.split(' ').count()..];
 
         let mut effective = Vec::new();
         for name in
@@ -91,43 +88,63 @@ impl Invocation {
             return None;
         }
 
-        let (flags, operands) = scan(&effective);
-        let last = |name: &str| flags.iter().rfind(|flag| flag.name == name);
-        let value = |name: &str| last(name).and_then(|flag| flag.value.clone());
-        if !value("lock").map_or(Some(true), |text| parse_bool(&text))? {
+        let flags = Flags::new(effective);
+        if !flags.switch("lock", true)? {
             return None;
         }
-        let timeout = match last("lock-timeout") {
-            Some(flag) => Some(parse_duration(flag.value.as_deref()?)?),
-            None => None,
+        let timeout = match flags.has("lock-timeout") {
+            true => Some(parse_duration(flags.value("lock-timeout")?)?),
+            false => None,
         };
-        let access = match (command, operands) {
+        let access = match (command, flags.operands()) {
             ("plan", _) => Access::Read,
             ("force-unlock", [id]) => {
-                let force = value("force")
-                    .map_or(Some(last("force").is_some()), |text| parse_bool(&text))?;
-                Access::Unlock { id: id.to_str()?.to_owned(), force }
+                Access::Unlock { id: id.to_str()?.to_owned(), force: flags.switch("force", false)? }
             }
             ("force-unlock", _) => return None,
             _ => Access::Write,
         };
         let workspace = match operation.starts_with("workspace-") {
-            true => Some(operands.first()?.to_str()?.to_owned()),
+            true => Some(flags.operands().first()?.to_str()?.to_owned()),
             false => None,
         };
+        let (global, typed) = (arguments[..start].to_vec(), Flags::new(tail.to_vec()));
         Some(Self {
+            command,
             access,
             operation,
             directory,
             timeout,
             workspace,
-            state_file: [value("state-out"), value("state")]
-                .into_iter()
-                .flatten()
-                .find(|p| !p.is_empty()),
-            head: head.to_vec(),
-            tail: tail.to_vec(),
+            flags,
+            global,
+            typed,
         })
+    }
+
+    /// Another command in the same directory, with these arguments and none from the environment.
+    pub fn as_step(&self, command: &str, arguments: Vec<OsString>) -> Result<Self> {
+        let line = [self.global.clone(), vec![command.into()], arguments].concat();
+        Self::parse(&line, |_| None).ok_or_else(|| {
+            Error::new(ErrorKind::Invalid, format!("cannot turn these arguments into a {command}"))
+                .with_hint("Check them, or unset TFLATCH_REVIEW.")
+        })
+    }
+
+    pub fn is_on(&self, flag: &str) -> bool {
+        self.flags.switch(flag, false) == Some(true)
+    }
+
+    /// The saved plan that is to be applied.
+    pub fn plan_file(&self) -> Option<&Path> {
+        self.flags.operands().first().filter(|_| self.command == "apply").map(Path::new)
+    }
+
+    /// The file that the command locks instead of a local backend's own.
+    pub fn state_file(&self) -> Option<&str> {
+        ["state-out", "state"]
+            .into_iter()
+            .find_map(|name| self.flags.value(name).filter(|path| !path.is_empty()))
     }
 
     /// The arguments for a plan whose lock is held for it. A command that can write keeps its own.
@@ -137,57 +154,19 @@ impl Invocation {
 
     /// The arguments with this timeout, or unchanged.
     pub fn with_timeout(&self, timeout: Option<Duration>) -> Vec<OsString> {
-        let timeout = timeout.filter(|_| !matches!(self.access, Access::Unlock { .. }));
         self.with_flag("lock-timeout", timeout.map(|timeout| format!("{}ms", timeout.as_millis())))
     }
 
     /// The tool puts arguments from the environment before the typed ones, and the last one wins. So
     /// the flag goes first among the typed ones, where nothing can swallow it, and replaces its like.
     fn with_flag(&self, name: &str, value: Option<String>) -> Vec<OsString> {
-        let mut tail = self.tail.clone();
-        if let Some(value) = value {
-            for flag in scan(&self.tail).0.iter().rev().filter(|flag| flag.name == name) {
-                tail.drain(flag.span.clone());
-            }
-            tail.insert(0, format!("-{name}={value}").into());
-        }
-        [self.head.clone(), tail].concat()
+        let rest = self.typed.except(&[if value.is_some() { name } else { "" }]);
+        let flag = value.map(|value| format!("-{name}={value}").into());
+        let command = self.command.split(' ').map(OsString::from);
+        self.global.iter().cloned().chain(command).chain(flag).chain(rest).collect()
     }
 }
 
 fn asks_for_help_or_version(argument: &OsStr) -> bool {
     matches!(argument.to_str(), Some("-h" | "-help" | "--help" | "-v" | "-version" | "--version"))
-}
-
-struct Flag {
-    name: String,
-    value: Option<String>,
-    span: Range<usize>,
-}
-
-/// Splits flags from operands as Go does: flags end at the first operand, or at `--`.
-fn scan(arguments: &[OsString]) -> (Vec<Flag>, &[OsString]) {
-    let text = |index: usize| arguments.get(index).map(|argument| argument.to_string_lossy());
-    let mut flags = Vec::new();
-    let mut next = 0;
-    while let Some(argument) = text(next) {
-        if argument == "--" {
-            return (flags, &arguments[next + 1..]);
-        }
-        let Some(flag) = argument.strip_prefix('-').filter(|flag| !flag.is_empty()) else { break };
-        let flag = flag.strip_prefix('-').unwrap_or(flag);
-        let start = next;
-        next += 1;
-        let (name, value) = match flag.split_once('=') {
-            Some((name, value)) => (name, Some(value.to_owned())),
-            None if FLAGS_WITH_VALUES.split(' ').any(|name| name == flag) => {
-                let value = text(next).map(Into::into);
-                next += usize::from(value.is_some());
-                (flag, value)
-            }
-            None => (flag, None),
-        };
-        flags.push(Flag { name: name.to_owned(), value, span: start..next });
-    }
-    (flags, &arguments[next..])
 }

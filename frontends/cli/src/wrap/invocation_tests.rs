@@ -96,6 +96,6 @@ fn a_flag_of_the_wrapper_replaces_its_like() {
 
 #[test]
 fn the_file_that_is_written_is_the_one_that_is_locked() {
-    assert_eq!(parse("plan -state=a").state_file.unwrap(), "a");
-    assert_eq!(parse("apply -state-out=b -state=a").state_file.unwrap(), "b");
+    assert_eq!(parse("plan -state=a").state_file().unwrap(), "a");
+    assert_eq!(parse("apply -state-out=b -state=a").state_file().unwrap(), "b");
 }

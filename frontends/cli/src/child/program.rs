@@ -1,0 +1,121 @@
+//! Finding executables, and never tflatch in place of the tool.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::process::parent_id;
+use std::path::{Path, PathBuf};
+
+use tflatch::{Error, ErrorKind, Result};
+
+/// Tells a tflatch that is started with the very call that another has just made, as by a script
+/// named `terraform`, which files have already led back to it.
+const TRAIL_VARIABLE: &str = "TFLATCH_TRAIL";
+const ANY_CALLER: &str = "any";
+
+/// An executable that has been found.
+pub struct Program {
+    pub(super) path: PathBuf,
+    /// For a tool: the files that this call has been passed to, the last being this one.
+    trail: Option<Vec<String>>,
+}
+
+impl Program {
+    /// Finds Terraform or OpenTofu: where `TFLATCH_TERRAFORM` or `TFLATCH_TOFU` says, or on `PATH`.
+    pub fn tool(name: &str, arguments: &[OsString]) -> Result<Self> {
+        let variable = format!("TFLATCH_{}", name.to_uppercase());
+        let named = std::env::var_os(&variable).filter(|value| !value.is_empty());
+        let own = std::env::current_exe().ok().and_then(|path| identity(&path));
+        let mut trail = inherited_trail(arguments);
+        let found =
+            candidates(named.as_deref().unwrap_or(name.as_ref())).into_iter().find_map(|path| {
+                let file = identity(&path)
+                    .filter(|file| Some(file) != own.as_ref() && !trail.contains(file))?;
+                Some((path, file))
+            });
+        let (path, file) = found.ok_or_else(|| match &named {
+            Some(named) => Error::new(
+                ErrorKind::NotFound,
+                format!("{variable} is {}, which is not {name}", named.display()),
+            )
+            .with_hint(format!(
+                "Set it to the real {name}, not to tflatch or a script that calls tflatch."
+            )),
+            None => Error::new(ErrorKind::NotFound, format!("cannot find {name} on PATH"))
+                .with_hint(format!("Install it, add its folder to PATH, or set {variable}.")),
+        })?;
+        trail.push(file);
+        Ok(Self { path, trail: Some(trail) })
+    }
+
+    /// Finds a command as a shell would.
+    pub fn named(name: &OsStr) -> Result<Self> {
+        let path = candidates(name).into_iter().find(|path| identity(path).is_some()).ok_or_else(
+            || {
+                Error::new(ErrorKind::NotFound, format!("cannot run {}", name.display()))
+                    .because("there is no such executable")
+                    .with_hint("Check its name, and PATH.")
+            },
+        )?;
+        Ok(Self { path, trail: None })
+    }
+
+    /// Whether this call came from another tflatch, which has already done any locking.
+    pub fn is_relayed(&self) -> bool {
+        self.trail.as_ref().is_some_and(|trail| trail.len() > 1)
+    }
+
+    /// The variable to set for a call with these arguments.
+    pub(super) fn trail_variable(&self, arguments: &[OsString]) -> Option<(&'static str, String)> {
+        let trail = self.trail.as_ref()?.join(" ");
+        // A script may put any number of processes in between.
+        let caller = if is_script(&self.path) {
+            ANY_CALLER.to_owned()
+        } else {
+            std::process::id().to_string()
+        };
+        Some((TRAIL_VARIABLE, format!("{} {caller} {trail}", fingerprint(arguments))))
+    }
+}
+
+fn candidates(name: &OsStr) -> Vec<PathBuf> {
+    if name.as_bytes().contains(&b'/') {
+        return vec![name.into()];
+    }
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&folders).map(|folder| Path::new(".").join(folder).join(name)).collect()
+}
+
+/// The same for every link to one executable; `None` for anything else.
+fn identity(path: &Path) -> Option<String> {
+    let file = path.metadata().ok()?;
+    let is_executable = file.is_file() && file.permissions().mode() & 0o111 != 0;
+    is_executable.then(|| format!("{}:{}", file.dev(), file.ino()))
+}
+
+fn is_script(path: &Path) -> bool {
+    let mut start = [0; 2];
+    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!"
+}
+
+/// The tool's own children inherit the variable too, but they make other calls, from further down.
+fn inherited_trail(arguments: &[OsString]) -> Vec<String> {
+    let trail = std::env::var(TRAIL_VARIABLE).unwrap_or_default();
+    let mut words = trail.split(' ').map(str::to_owned);
+    let callers = [std::process::id().to_string(), parent_id().to_string(), ANY_CALLER.to_owned()];
+    let is_same_call = words.next() == Some(fingerprint(arguments))
+        && words.next().is_some_and(|caller| callers.contains(&caller));
+    if is_same_call { words.collect() } else { Vec::new() }
+}
+
+/// Covers all that tells one state from another.
+fn fingerprint(arguments: &[OsString]) -> String {
+    let mut hasher = DefaultHasher::new();
+    let surroundings =
+        (std::env::current_dir().ok(), ["TF_DATA_DIR", "TF_WORKSPACE"].map(std::env::var_os));
+    (arguments, surroundings).hash(&mut hasher);
+    format!("{:x}", hasher.finish())
+}

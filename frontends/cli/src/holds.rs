@@ -1,0 +1,63 @@
+//! Locks that a parent of this process holds.
+//!
+//! Waiting for one of those would never end. So each holder lists its id in a variable, and a nested
+//! run looks whether any of them holds its state. A process that outlives its parent finds none.
+
+use tflatch::{Error, ErrorKind, LockId, LockReport, Result, State};
+
+const VARIABLE: &str = "TFLATCH_HOLDS";
+
+fn inherited_ids() -> Vec<LockId> {
+    std::env::var(VARIABLE).unwrap_or_default().split_whitespace().map(LockId::from).collect()
+}
+
+/// The variable for a child that runs under the hold `id`.
+pub fn variable_with(id: &LockId) -> (&'static str, String) {
+    let ids: Vec<String> = inherited_ids().iter().chain([id]).map(ToString::to_string).collect();
+    (VARIABLE, ids.join(" "))
+}
+
+fn holds(report: &LockReport, id: &LockId) -> bool {
+    report.find(id).is_some_and(|who| report.holders.contains(who) && !who.stale)
+}
+
+/// A parent's hold on a state.
+pub struct Inherited {
+    state: State,
+    id: LockId,
+}
+
+impl Inherited {
+    /// Makes no request unless some parent holds some lock.
+    pub async fn find(state: &State) -> Result<Option<Self>> {
+        let ids = inherited_ids();
+        if ids.is_empty() {
+            return Ok(None);
+        }
+        let report = state.locks().await?;
+        Ok(ids
+            .into_iter()
+            .find(|id| holds(&report, id))
+            .map(|id| Self { state: state.clone(), id }))
+    }
+
+    /// Why a writer cannot run under it.
+    pub fn refusal(&self) -> Error {
+        Error::new(
+            ErrorKind::Locked,
+            format!("cannot lock {} in order to write", self.state.address()),
+        )
+        .because("this run was started by the one that holds it, which cannot end first")
+        .with_hint("Run this command after that one, not inside it.")
+    }
+
+    /// The check on leaving. A gap in the parent's own hold is for the parent to find.
+    pub async fn confirm(&self) -> Result<()> {
+        if holds(&self.state.locks().await?, &self.id) {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::LockLost, format!("lost the lock on {}", self.state.address()))
+            .because("the run that started this one no longer holds it")
+            .with_hint("The state may have changed meanwhile: discard the result and run again."))
+    }
+}

@@ -1,0 +1,82 @@
+//! Running a program under a lock of any kind.
+
+use std::process::ExitStatus;
+
+use tflatch::{ExclusiveLock, LockOptions, Result, SharedLock, State, Turn};
+
+use crate::child::{Job, Signals};
+use crate::holds::{self, Inherited};
+use crate::ui::stderr;
+
+/// What allows a program to run.
+pub enum Permit {
+    Shared(SharedLock),
+    /// A parent's hold, for reading.
+    Inherited(Inherited),
+    Exclusive(ExclusiveLock),
+    /// The program takes the native lock itself.
+    Turn(Turn),
+    /// The program does all its own locking.
+    None,
+}
+
+impl Permit {
+    /// Uses a parent's hold if there is one.
+    pub async fn to_read(state: &State, options: &LockOptions) -> Result<Self> {
+        match Inherited::find(state).await? {
+            Some(hold) => Ok(Self::Inherited(hold)),
+            None => state.lock_shared(options).await.map(Self::Shared),
+        }
+    }
+
+    pub fn is_for_reading(&self) -> bool {
+        matches!(self, Self::Shared(_) | Self::Inherited(_))
+    }
+
+    /// A reader is asked to stop once its lock is known to be lost, and does not outlive tflatch. A
+    /// writer is always left to finish.
+    pub async fn run(&self, job: Job<'_>, signals: &mut Signals) -> Result<ExitStatus> {
+        let id = match self {
+            Self::Shared(lock) => Some(lock.id()),
+            Self::Exclusive(lock) => Some(lock.id()),
+            Self::Turn(turn) => Some(turn.id()),
+            Self::Inherited(_) | Self::None => None,
+        };
+        let job = id
+            .map(holds::variable_with)
+            .into_iter()
+            .fold(job, |job, (name, ids)| job.env(name, ids));
+        let job = if self.is_for_reading() { job.dying_with_parent() } else { job };
+        let doomed = async {
+            match self {
+                Self::Shared(lock) => drop(lock.lost().await),
+                _ => std::future::pending().await,
+            }
+        };
+        job.run(signals, doomed).await
+    }
+
+    /// Fails if what ran was not protected throughout.
+    pub async fn release(self) -> Result<()> {
+        match self {
+            Self::Shared(lock) => lock.release().await,
+            Self::Inherited(hold) => hold.confirm().await,
+            Self::Exclusive(lock) => lock.release().await,
+            Self::Turn(turn) => {
+                // The tool's own lock protected its work, so this must not turn a success into a failure.
+                if let Err(error) = turn.release().await {
+                    stderr::warning(format_args!(
+                        "others may wait until this run's lease ends: {error}"
+                    ));
+                }
+                Ok(())
+            }
+            Self::None => Ok(()),
+        }
+    }
+}
+
+/// Fails at once if a parent holds the state.
+pub async fn refuse_nested_writer(state: &State) -> Result<()> {
+    Inherited::find(state).await?.map_or(Ok(()), |hold| Err(hold.refusal()))
+}

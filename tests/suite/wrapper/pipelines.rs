@@ -1,0 +1,202 @@
+//! Streams of plans, CI systems, Terragrunt and an old Terraform.
+
+use std::fs;
+
+use libtest_mimic::Trial;
+use serde_json::{Value, json};
+use tflatch_tests::project::{Launch, Project, Run, Tool};
+use tflatch_tests::sites::{Site, local, s3};
+use tflatch_tests::{assert_mentions, required_variable};
+
+use super::drop_in::{a_saved_plan_queues_on_the_backend_inside_it, install_link};
+use super::on_s3;
+use crate::conformance::at_once;
+use crate::interop::{self, APPLY, PATIENT_APPLY, PATIENT_PLAN};
+
+pub fn trials() -> Vec<Trial> {
+    let mut trials = crate::with_each_tool(cases![
+        an_apply_waits_only_for_plans_that_came_before_it,
+        an_endless_stream_of_plans_pauses_for_stock,
+        terragrunt_shares_and_queues,
+    ]);
+    trials.extend(crate::once(cases![
+        a_pause_fails_no_plan_and_gives_way_to_a_slow_one,
+        a_holder_names_its_ci_job,
+        old_terraform_works_on_local,
+        old_terraform_works_on_s3,
+    ]));
+    trials
+}
+
+async fn an_apply_waits_only_for_plans_that_came_before_it(tool: Tool) {
+    let project = on_s3(tool).await;
+    let first = project.wrapped("plan").running().await;
+    let mut running = vec![first];
+    // One apply gives up, and one dies. Each time, the plan behind it flows again.
+    for signal in [nix::sys::signal::SIGTERM, nix::sys::signal::SIGKILL] {
+        let apply = project.wrapped(PATIENT_APPLY).env("TFLATCH_LEASE", "4s").waiting(1).await;
+        let plan = project.wrapped(PATIENT_PLAN).waiting(2).await;
+        apply.signal(signal);
+        plan.starts().await;
+        running.push(plan);
+    }
+    let apply = project.wrapped(PATIENT_APPLY).waiting(1).await;
+    let later = [
+        project.wrapped(PATIENT_PLAN).waiting(2).await,
+        project.wrapped(PATIENT_PLAN).waiting(3).await,
+    ];
+    for plan in running {
+        assert!(!apply.has_started());
+        plan.finish().await.succeeds();
+    }
+    apply.finish().await.succeeds();
+    for plan in later {
+        assert_mentions(plan.finish().await.succeeds().stdout, &["No changes"]);
+    }
+}
+
+/// Starts a plan, and tells whether it runs or is held back.
+async fn arrive(plan: Launch) -> (Run, bool) {
+    let plan = plan.gated().await;
+    let runs = tokio::select! {
+        () = plan.starts() => true,
+        _ = plan.reports("waiting for") => false,
+    };
+    (plan, runs)
+}
+
+async fn an_endless_stream_of_plans_pauses_for_stock(tool: Tool) {
+    const MAX_PLANS: usize = 400;
+    let project = on_s3(tool).await;
+    let plan = || {
+        project
+            .wrapped(PATIENT_PLAN)
+            .env("TFLATCH_PAUSE_EVERY", "2s")
+            .env("TFLATCH_PAUSE_LENGTH", "5s")
+    };
+    let mut current = plan().running().await;
+    let apply = project.stock(PATIENT_APPLY).gated().await;
+    // Each plan ends only once the next has arrived, so without a pause the lock is never free.
+    for _ in 0..MAX_PLANS {
+        let (next, _) = arrive(plan()).await;
+        current.finish().await.succeeds();
+        current = next;
+        tokio::select! {
+            () = current.starts() => {}
+            () = apply.starts() => break,
+        }
+    }
+    assert!(apply.has_started() && !current.has_started());
+    apply.finish().await.succeeds();
+    assert_mentions(current.finish().await.succeeds().stderr, &["pausing so that stock"]);
+}
+
+async fn a_pause_fails_no_plan_and_gives_way_to_a_slow_one((): ()) {
+    let project = Project::new(local::site().await, Tool::Tofu);
+    let plan = |drain| {
+        let pauses = project
+            .wrapped("plan")
+            .env("TFLATCH_PAUSE_EVERY", "1ms")
+            .env("TFLATCH_PAUSE_LENGTH", "1s");
+        pauses.env("TFLATCH_PAUSE_DRAIN", drain)
+    };
+    let slow = plan("1s").running().await;
+    let impatient = plan("1s").running().await;
+    assert_mentions(impatient.finish().await.succeeds().stderr, &["pausing"]);
+
+    let (held, runs) = arrive(plan("1h")).await;
+    assert!(!runs);
+    slow.finish().await.succeeds();
+    held.finish().await.succeeds();
+    project.site.assert_unlocked("default").await;
+}
+
+async fn a_holder_names_its_ci_job((): ()) {
+    const URL: &str = "https://ci.example/group/project/-/jobs/7";
+    let project = on_s3(Tool::Tofu).await;
+    for line in ["plan", APPLY] {
+        let run = project.wrapped(line).env("CI_JOB_URL", URL).running().await;
+        assert_mentions(project.tflatch("locks").output().await.succeeds().stdout, &[URL]);
+        assert_mentions(project.wrapped(APPLY).output().await.exits(1).stderr, &[URL]);
+        run.finish().await.succeeds();
+    }
+}
+
+/// Two units, of which `app` takes its value from `base`. Their states are the site's workspaces.
+fn write_units(project: &Project) {
+    fs::remove_file(project.path("backend.tf.json")).unwrap();
+    for (unit, inputs) in [
+        ("base", "inputs = { value = \"from-base\" }"),
+        (
+            "app",
+            "dependency \"base\" { config_path = \"../base\" }\ninputs = { value = dependency.base.outputs.value }",
+        ),
+    ] {
+        let mut settings = project.site.settings.clone();
+        let (key, prefix) =
+            (settings["key"].as_str().unwrap(), settings["workspace_key_prefix"].as_str().unwrap());
+        settings["key"] = format!("{prefix}/{unit}/{key}").into();
+        let backend = json!({ "terraform": { "backend": { "s3": settings } } });
+        let folder = project.path("live").join(unit);
+        fs::create_dir_all(&folder).unwrap();
+        fs::copy(project.path("main.tf"), folder.join("main.tf")).unwrap();
+        fs::write(folder.join("backend.tf.json"), backend.to_string()).unwrap();
+        fs::write(
+            folder.join("terragrunt.hcl"),
+            format!("terraform {{ source = \".\" }}\n{inputs}\n"),
+        )
+        .unwrap();
+    }
+}
+
+async fn terragrunt_shares_and_queues(tool: Tool) {
+    let project = Project::new(s3::site(s3::Service::main(), s3::Locks::Both).await, tool);
+    write_units(&project);
+    install_link(&project);
+    let terragrunt = |line: &str| {
+        let launch =
+            Launch::new(required_variable("TFLATCH_TEST_TERRAGRUNT").as_ref(), &project.site);
+        let launch =
+            launch.tool_on_path(tool).env("TG_TF_PATH", project.path("bin").join(tool.name()));
+        launch.env("TG_NON_INTERACTIVE", "true").env("TG_NO_TIPS", "true").args(line)
+    };
+    terragrunt("run --all --working-dir live -- apply").output().await.succeeds();
+    let app: Value = serde_json::from_slice(&project.site.raw.state("app").await.unwrap()).unwrap();
+    assert_eq!(app["outputs"]["value"]["value"], "from-base");
+
+    let reader = project.site.state("app").await.lock_shared(&at_once()).await.unwrap();
+    terragrunt("run --all --working-dir live -- plan").output().await.succeeds();
+    let apply = terragrunt("run --all --working-dir live -- apply -lock-timeout=2m").spawn();
+    assert_mentions(apply.reports("place 1").await, &["/app/"]);
+    reader.release().await.unwrap();
+    apply.finish().await.succeeds();
+    for unit in ["base", "app"] {
+        project.site.assert_unlocked(unit).await;
+    }
+}
+
+async fn old_terraform_works(site: impl AsyncFn() -> Site) {
+    let project = async || Project::init(site().await, Tool::OldTerraform).await;
+    interop::plans_share_and_an_apply_waits_its_turn(project().await).await;
+    interop::eight_plans_at_once_all_succeed(project().await).await;
+    interop::plans_keep_stock_out(project().await).await;
+    interop::stock_keeps_plans_out(project().await).await;
+    super::review::flags_reach_the_right_step(project().await).await;
+}
+
+async fn old_terraform_works_on_local((): ()) {
+    old_terraform_works(local::site).await;
+    a_saved_plan_queues_on_the_backend_inside_it(Tool::OldTerraform).await;
+}
+
+async fn old_terraform_works_on_s3((): ()) {
+    old_terraform_works(async || {
+        let mut site = s3::site(s3::Service::main(), s3::Locks::Table).await;
+        let endpoints = site.settings["endpoints"].take();
+        let newer = ["endpoints", "use_lockfile", "use_path_style", "skip_requesting_account_id"];
+        site.settings.retain(|name, _| !newer.contains(&name.as_str()));
+        let site = site.with("endpoint", endpoints["s3"].clone()).with("force_path_style", true);
+        site.with("dynamodb_endpoint", endpoints["dynamodb"].clone())
+    })
+    .await;
+}

@@ -1,0 +1,163 @@
+//! `TFLATCH_REVIEW=1`: no lock is held while a person decides.
+
+use std::fs;
+
+use libtest_mimic::Trial;
+use nix::sys::signal::Signal;
+use tflatch_tests::assert_mentions;
+use tflatch_tests::process::Process;
+use tflatch_tests::project::{Launch, Project, Tool};
+use tflatch_tests::sites::local;
+
+use super::drop_in::PLAN_ENCRYPTION;
+use super::on_s3;
+use crate::conformance::at_once;
+use crate::interop::APPLY;
+
+pub fn trials() -> Vec<Trial> {
+    let mut trials =
+        crate::in_each_project(cases![it_plans_shared_asks_unlocked_and_applies_alone]);
+    trials.extend(crate::with_each_tool(cases![
+        nothing_is_applied_if_the_state_has_moved,
+        flags_reach_the_right_step_on_local,
+        an_ephemeral_variable_reaches_both_steps,
+        only_an_apply_that_would_ask_is_reviewed,
+        no_path_leaves_the_plan_behind,
+    ]));
+    trials.extend(crate::once(cases![an_encrypted_plan_can_be_reviewed]));
+    trials
+}
+
+fn reviewed(project: &Project, line: &str) -> Launch {
+    project.wrapped(line).env("TFLATCH_REVIEW", "1")
+}
+
+async fn asking(launch: Launch) -> Process {
+    let process = launch.spawn();
+    process.reports("goes ahead").await;
+    process
+}
+
+async fn value(project: &Project) -> String {
+    project.stock("output -raw value").output().await.succeeds().stdout
+}
+
+async fn it_plans_shared_asks_unlocked_and_applies_alone(project: Project) {
+    let state = project.site.state("default").await;
+    let reader = state.lock_shared(&at_once()).await.unwrap();
+    let mut apply = asking(reviewed(&project, "apply -lock-timeout=2m -var value=reviewed")).await;
+    apply.prints("reviewed").await;
+    reader.release().await.unwrap();
+    project.site.assert_unlocked("default").await;
+
+    // What is applied is what was shown, not what the files say by now.
+    fs::write(project.path("late.tf"), "resource \"terraform_data\" \"late\" {}").unwrap();
+    let reader = state.lock_shared(&at_once()).await.unwrap();
+    apply.type_in("yes\n").await;
+    apply.reports("place 1").await;
+    reader.release().await.unwrap();
+    assert_mentions(apply.finish().await.succeeds().stdout, &["1 added"]);
+    assert_eq!(value(&project).await, "reviewed");
+    project.site.assert_unlocked("default").await;
+}
+
+async fn nothing_is_applied_if_the_state_has_moved(tool: Tool) {
+    let project = on_s3(tool).await;
+    for theirs in ["created", "changed"] {
+        let mut apply = asking(reviewed(&project, "apply -var value=ours")).await;
+        project.stock(APPLY).arg(format!("-var=value={theirs}")).output().await.succeeds();
+        apply.type_in("yes\n").await;
+        assert_mentions(
+            apply.finish().await.exits(1).stderr,
+            &["nothing was applied", "changed while"],
+        );
+        assert_eq!(value(&project).await, theirs);
+        project.site.assert_unlocked("default").await;
+    }
+}
+
+async fn flags_reach_the_right_step_on_local(tool: Tool) {
+    let project = Project::init(local::site().await, tool).await;
+    let backup = project.path("chosen.backup");
+    project.stock(APPLY).output().await.succeeds();
+    reviewed(&project, "destroy -backup chosen.backup").fed("yes\n").await.succeeds();
+    assert_mentions(fs::read_to_string(backup).unwrap(), &["terraform_data"]);
+    flags_reach_the_right_step(project).await;
+}
+
+pub async fn flags_reach_the_right_step(project: Project) {
+    fs::write(project.path("more.tf"), "resource \"terraform_data\" \"other\" {}").unwrap();
+    fs::write(project.path("chosen.tfvars"), "value = \"from-a-file\"").unwrap();
+    let apply =
+        reviewed(&project, "apply -auto-approve=false -var-file chosen.tfvars -parallelism=1")
+            .env("TF_CLI_ARGS", "-no-color")
+            .env("TF_CLI_ARGS_apply", "-target=terraform_data.value -refresh=false")
+            .env("TF_CLI_ARGS_plan", "-destroy");
+    let output = apply.fed("yes\n").await.succeeds();
+    assert!(!output.stdout.contains('\x1b') && output.stdout.contains("1 added"), "{output}");
+    assert_eq!(value(&project).await, "from-a-file");
+
+    let replace =
+        reviewed(&project, "apply -no-color -replace terraform_data.value -var value=two");
+    assert_mentions(
+        replace.fed("yes\n").await.succeeds().stdout,
+        &["2 added, 0 changed, 1 destroyed"],
+    );
+    let unchanged = reviewed(&project, "apply -var value=two").output().await.succeeds();
+    assert!(!unchanged.stderr.contains("goes ahead"), "{unchanged}");
+    let destroy = reviewed(&project, "destroy")
+        .env("TF_CLI_ARGS_destroy", "-no-color -target terraform_data.other");
+    assert_mentions(destroy.fed("yes\n").await.succeeds().stdout, &["1 destroyed"]);
+    project.site.assert_unlocked("default").await;
+}
+
+async fn an_ephemeral_variable_reaches_both_steps(tool: Tool) {
+    let project = Project::new(local::site().await, tool);
+    fs::write(
+        project.path("more.tf"),
+        "variable \"token\" {\n  type = string\n  ephemeral = true\n}",
+    )
+    .unwrap();
+    reviewed(&project, "apply -var token=x").fed("yes\n").await.succeeds();
+    assert_eq!(value(&project).await, "one");
+}
+
+async fn only_an_apply_that_would_ask_is_reviewed(tool: Tool) {
+    let project = Project::new(local::site().await, tool);
+    let lines = [
+        ("apply -input=false", 1),
+        ("apply -json", 1),
+        ("plan -out=saved", 0),
+        ("apply saved", 0),
+        ("destroy -auto-approve", 0),
+    ];
+    for (line, code) in lines {
+        let output = reviewed(&project, line).output().await.exits(code);
+        assert!(!output.to_string().contains("tflatch:"), "{output}");
+    }
+}
+
+async fn no_path_leaves_the_plan_behind(tool: Tool) {
+    let project = Project::new(local::site().await, tool);
+    let temporary = tempfile::tempdir().unwrap();
+    let apply = |flags| reviewed(&project, "apply").args(flags).env("TMPDIR", temporary.path());
+    for answer in ["no\n", "y\n", ""] {
+        assert_mentions(apply("").fed(answer).await.exits(1).stderr, &["nothing was applied"]);
+    }
+    apply("-var unknown=1").fed("yes\n").await.exits(1);
+    for signal in [Signal::SIGINT, Signal::SIGHUP, Signal::SIGKILL] {
+        let process = asking(apply("")).await;
+        process.signal(signal);
+        assert!(!process.finish().await.status.success());
+    }
+    assert_eq!(project.site.raw.state("default").await.unwrap(), b"");
+    apply("").fed("yes\n").await.succeeds();
+    assert_eq!(fs::read_dir(temporary.path()).unwrap().count(), 0);
+    project.site.assert_unlocked("default").await;
+}
+
+async fn an_encrypted_plan_can_be_reviewed((): ()) {
+    let project = on_s3(Tool::Tofu).await;
+    reviewed(&project, "apply").env("TF_ENCRYPTION", PLAN_ENCRYPTION).fed("yes\n").await.succeeds();
+    assert_eq!(value(&project).await, "one");
+}
