@@ -10,7 +10,7 @@ use tflatch_tests::{median, sites};
 
 const PLANS: usize = 8;
 const PLAN_TIME: Duration = Duration::from_secs(3);
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
 
 #[tokio::main]
 async fn main() {
