@@ -23,6 +23,11 @@ need_cargo() {
   need cc "Install a C compiler: 'apt-get install build-essential' or 'xcode-select --install'."
 }
 
+need_emulator_tools() {
+  need curl "Install it with your system's package manager."
+  need ps "Install it with 'apt-get install procps'."
+}
+
 # started_at PID   Tells a process from a later one that has been given the same id.
 started_at() {
   ps -o lstart= -p "$1" 2>/dev/null || true

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, stream};
 use serde_json::json;
 use tflatch_tests::project::{Launch, Project, Tool};
-use tflatch_tests::server::{Request, Server, forward};
+use tflatch_tests::server::{Request, Server, forward_with};
 use tflatch_tests::sites::{self, s3};
 
 const STATE_BYTES: usize = 100 << 20;
@@ -66,9 +66,14 @@ fn large_state() -> String {
 }
 
 async fn scan(locks: s3::Locks) -> f64 {
-    let gateway = Server::start(async |request: Request| {
-        tokio::time::sleep(LATENCY).await;
-        forward(&s3::Service::main().endpoint, &request).await
+    // Connections are kept, or the gateway would be what is measured.
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    let gateway = Server::start(move |request: Request| {
+        let client = client.clone();
+        async move {
+            tokio::time::sleep(LATENCY).await;
+            forward_with(&client, &s3::Service::main().endpoint, &request).await
+        }
     })
     .await;
     let site = s3::site(s3::Service::main(), locks).await;
@@ -76,9 +81,14 @@ async fn scan(locks: s3::Locks) -> f64 {
     stream::iter(&names).for_each_concurrent(8, |name| site.raw.put_state(name, b"{}")).await;
     let site = site.with("endpoints", json!({ "s3": gateway.url(), "dynamodb": gateway.url() }));
     let project = Project::new(site, Tool::Tofu);
-    let listed = project.tflatch("locks --all").output().await.succeeds().stdout;
-    assert_eq!(listed, "1000 of 1000 workspaces are not locked.\n");
-    median(|| project.tflatch("locks --all")).await.0
+    let mut seconds = Vec::new();
+    for _ in 0..ROUNDS {
+        let started = Instant::now();
+        let listed = project.tflatch("locks --all").output().await.succeeds().stdout;
+        seconds.push(started.elapsed().as_secs_f64());
+        assert_eq!(listed, "1000 of 1000 workspaces are not locked.\n");
+    }
+    tflatch_tests::median(seconds)
 }
 
 async fn median(launch: impl Fn() -> Launch) -> (f64, u64) {

@@ -42,8 +42,15 @@ impl Process {
         killpg(self.pid(), signal).unwrap();
     }
 
-    pub async fn has_children(&self, count: usize) {
-        self.meanwhile("its children start", children_start(self.pid(), count)).await;
+    pub async fn has_children_named(&self, name: &str, count: usize) {
+        self.meanwhile("its children start", children_start(self.pid(), name, count)).await;
+    }
+
+    /// Returns how many there are.
+    pub fn signal_children_named(&self, name: &str, signal: Signal) -> usize {
+        let children = children_named(self.pid(), name).unwrap();
+        children.iter().for_each(|child| kill(*child, signal).unwrap());
+        children.len()
     }
 
     pub async fn type_in(&mut self, text: impl AsRef<[u8]>) {
@@ -110,12 +117,25 @@ impl fmt::Display for Process {
 }
 
 /// Waits until the process has this many children; `None` if it ends. The kernel has no event for that.
-pub async fn children_start(parent: Pid, count: usize) -> Option<()> {
-    let path = format!("/proc/{parent}/task/{parent}/children");
-    while std::fs::read_to_string(&path).ok()?.split_whitespace().count() < count {
+pub async fn children_start(parent: Pid, name: &str, count: usize) -> Option<()> {
+    while children_named(parent, name)?.len() < count {
         tokio::time::sleep(std::time::Duration::from_millis(5)).await;
     }
     Some(())
+}
+
+fn children_named(parent: Pid, name: &str) -> Option<Vec<Pid>> {
+    let read = |path: String| std::fs::read_to_string(path).ok();
+    let children = read(format!("/proc/{parent}/task/{parent}/children"))?;
+    let is_named =
+        |id: &&str| read(format!("/proc/{id}/comm")).is_some_and(|comm| comm.trim() == name);
+    Some(
+        children
+            .split_whitespace()
+            .filter(is_named)
+            .map(|id| Pid::from_raw(id.parse().unwrap()))
+            .collect(),
+    )
 }
 
 fn collect(mut pipe: impl AsyncRead + Unpin + Send + 'static) -> watch::Receiver<Vec<u8>> {

@@ -106,11 +106,19 @@ pub fn client() -> &'static reqwest::Client {
 
 /// Sends `request` on to `upstream` with its headers, `Host` included, so that its signature holds.
 pub async fn forward(upstream: &str, request: &Request) -> Option<Response> {
+    forward_with(client(), upstream, request).await
+}
+
+pub async fn forward_with(
+    client: &reqwest::Client,
+    upstream: &str,
+    request: &Request,
+) -> Option<Response> {
     let url = format!("{upstream}{}", request.uri().path_and_query()?);
     let mut headers = request.headers().clone();
     headers.remove("transfer-encoding");
     headers.remove("expect");
-    let outgoing = client().request(request.method().clone(), url).headers(headers);
+    let outgoing = client.request(request.method().clone(), url).headers(headers);
     let answer = outgoing.body(request.body().clone()).send().await.ok()?;
     let (status, mut headers) = (answer.status(), answer.headers().clone());
     headers.remove("transfer-encoding");

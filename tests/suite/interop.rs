@@ -38,7 +38,7 @@ pub async fn plans_share_and_an_apply_waits_its_turn(project: Project) {
     let a = project.wrapped("plan").running().await;
     let b = project.wrapped("plan").running().await;
     let c = project.wrapped(PATIENT_APPLY).waiting(1).await;
-    assert_mentions(c.reports("\n").await, &["shared by", "@", "(plan", "and 1 more", "waited 0s"]);
+    assert_mentions(c.reports("\n").await, &["shared by", "@", "(plan", "and 1 more", "; waited "]);
     b.finish().await.succeeds();
     let d = project.wrapped(PATIENT_PLAN).waiting(2).await;
     assert!(!c.has_started());

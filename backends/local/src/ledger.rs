@@ -63,13 +63,16 @@ fn version(bytes: &[u8]) -> Option<Version> {
 }
 
 fn swap(path: &Path, over: Option<&Version>, content: Option<String>) -> io::Result<Written> {
-    // Another user's ledger may be read-only; replacing it needs only the folder's permission.
-    let opened = match (File::open(path), over) {
-        (Err(error), None) if error.kind() == io::ErrorKind::NotFound => {
-            files::open_or_create(path)
-        }
-        (opened, _) => opened,
-    };
+    // NFS locks only what is open for writing. Another user's ledger may be read-only, though, and
+    // replacing it needs only the folder's permission.
+    let mut options = File::options();
+    let opened =
+        match options.read(true).write(true).create(over.is_none()).truncate(false).open(path) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied && path.exists() => {
+                File::open(path)
+            }
+            opened => opened,
+        };
     let Some(file) = unless_missing(opened)? else { return Ok(Written::Rejected) };
     match file.try_lock() {
         Ok(()) => {}

@@ -37,6 +37,10 @@ impl Bucket {
         Self { client, name, protection, write_interval, deletes_blindly: AtomicBool::new(false) }
     }
 
+    pub(crate) fn conditions_deletes(&self) -> bool {
+        !self.deletes_blindly.load(Ordering::Relaxed)
+    }
+
     /// `None` if the role may not ask, or the store cannot say. Nothing else needs this permission.
     pub(crate) async fn keeps_versions(&self) -> Result<Option<bool>> {
         let error = match self.client.get_bucket_versioning().bucket(&self.name).send().await {
@@ -132,7 +136,7 @@ impl Object {
     }
 
     pub(crate) async fn delete(&self, over: Option<&Version>) -> Result<Written> {
-        let over = over.filter(|_| !self.bucket.deletes_blindly.load(Ordering::Relaxed));
+        let over = over.filter(|_| self.bucket.conditions_deletes());
         let request = self.bucket.client.delete_object().bucket(&self.bucket.name).key(&self.key);
         let Err(error) = request.set_if_match(over.map(|v| v.as_str().into())).send().await else {
             return Ok(Written::Applied(Version::new("")));

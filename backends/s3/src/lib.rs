@@ -116,7 +116,7 @@ impl Adapter for S3 {
     }
 
     fn is_first_party(&self) -> bool {
-        self.is_aws
+        self.is_aws && self.bucket.conditions_deletes()
     }
 
     async fn keeps_versions(&self) -> Result<Option<bool>> {

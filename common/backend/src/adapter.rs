@@ -50,7 +50,7 @@ pub trait Adapter: Send + Sync + 'static {
     async fn identity(&self) -> Result<String>;
 
     /// Whether this is the cloud's own service, which is known to enforce every condition, as
-    /// opposed to whatever answers at a custom endpoint.
+    /// opposed to whatever answers at a custom endpoint. False once it has shown otherwise.
     fn is_first_party(&self) -> bool {
         false
     }

@@ -40,13 +40,16 @@ enum Storage {
 impl Payload {
     /// Takes in a whole stream, in bounded memory.
     pub async fn collect(source: impl Stream<Item = Result<Bytes>>) -> Result<Self> {
+        Self::collect_up_to(MAX_STATE_BYTES, source).await
+    }
+
+    async fn collect_up_to(limit: u64, source: impl Stream<Item = Result<Bytes>>) -> Result<Self> {
         let mut source = pin!(source);
         let (mut hasher, mut size, mut buffer, mut file) = (Md5::new(), 0, Vec::new(), None);
         while let Some(chunk) = source.try_next().await? {
             size += chunk.len() as u64;
-            if size > MAX_STATE_BYTES {
-                return Err(Error::new(ErrorKind::Unsupported, "the state is larger than 4 GiB")
-                    .with_hint("Split the configuration into smaller states."));
+            if size > limit {
+                return Err(too_large());
             }
             hasher.update(&chunk);
             buffer.extend_from_slice(&chunk);
@@ -71,6 +74,10 @@ impl Payload {
     /// A copy that tells `observer` where each slice starts: what comes before it has been sent.
     pub(crate) fn observed(&self, observer: TransferObserver) -> Self {
         Self { observer: Some(observer), ..self.clone() }
+    }
+
+    pub(crate) fn check_size(size: u64) -> Result<()> {
+        if size > MAX_STATE_BYTES { Err(too_large()) } else { Ok(()) }
     }
 
     /// The length in bytes.
@@ -125,6 +132,11 @@ impl Payload {
     }
 }
 
+fn too_large() -> Error {
+    Error::new(ErrorKind::Unsupported, "the state is larger than 4 GiB")
+        .with_hint("Split the configuration into smaller states.")
+}
+
 /// Appends `buffer`, which ends at offset `end`, to the file, creating that if need be.
 async fn spill(file: Option<Arc<File>>, buffer: Vec<u8>, end: u64) -> Result<Arc<File>> {
     on_temporary_file(move || {
@@ -148,6 +160,13 @@ async fn on_temporary_file<T: Send + 'static>(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn an_endless_source_is_refused_at_the_limit() {
+        let endless = stream::repeat_with(|| Ok(Bytes::from_static(b"more")));
+        let error = Payload::collect_up_to(1000, endless).await.map(drop).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unsupported);
+    }
 
     #[tokio::test]
     async fn bytes_come_back_whole_from_memory_and_from_disk() {

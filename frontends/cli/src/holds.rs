@@ -61,3 +61,8 @@ impl Inherited {
             .with_hint("The state may have changed meanwhile: discard the result and run again."))
     }
 }
+
+/// Fails at once if a parent holds the state.
+pub async fn refuse_nested_writer(state: &State) -> Result<()> {
+    Inherited::find(state).await?.map_or(Ok(()), |hold| Err(hold.refusal()))
+}

@@ -2,7 +2,7 @@
 
 use std::process::ExitStatus;
 
-use tflatch::{ExclusiveLock, LockOptions, Result, SharedLock, State, Turn};
+use tflatch::{ExclusiveLock, Result, SharedLock, Turn};
 
 use crate::child::{Job, Signals};
 use crate::holds::{self, Inherited};
@@ -21,14 +21,6 @@ pub enum Permit {
 }
 
 impl Permit {
-    /// Uses a parent's hold if there is one.
-    pub async fn to_read(state: &State, options: &LockOptions) -> Result<Self> {
-        match Inherited::find(state).await? {
-            Some(hold) => Ok(Self::Inherited(hold)),
-            None => state.lock_shared(options).await.map(Self::Shared),
-        }
-    }
-
     pub fn is_for_reading(&self) -> bool {
         matches!(self, Self::Shared(_) | Self::Inherited(_))
     }
@@ -74,9 +66,4 @@ impl Permit {
             Self::None => Ok(()),
         }
     }
-}
-
-/// Fails at once if a parent holds the state.
-pub async fn refuse_nested_writer(state: &State) -> Result<()> {
-    Inherited::find(state).await?.map_or(Ok(()), |hold| Err(hold.refusal()))
 }

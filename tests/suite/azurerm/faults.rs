@@ -27,6 +27,7 @@ pub fn cases() -> Vec<Case<()>> {
         a_failed_snapshot_stops_the_write,
         every_kind_of_request_may_be_throttled,
         every_kind_of_reply_may_be_lost,
+        a_placeholder_whose_reply_is_lost_is_recognised,
         timeout_seconds_limits_each_request,
         an_untrusted_certificate_is_refused,
     ]
@@ -135,6 +136,17 @@ async fn every_kind_of_reply_may_be_lost((): ()) {
     assert_eq!(writes.take(), ["PUT"], "the state is sent once");
     assert_eq!(site.raw.state("default").await.unwrap(), EMPTY);
     site.assert_unlocked("default").await;
+}
+
+async fn a_placeholder_whose_reply_is_lost_is_recognised((): ()) {
+    let (site, ..) = behind(async |store, request: Request| {
+        let is_placeholder = String::from_utf8_lossy(request.body()).contains("terraform_version");
+        store.serve(&request).await.filter(|_| !is_placeholder)
+    })
+    .await;
+    let lock = site.state("default").await.lock_exclusive(&at_once()).await.unwrap();
+    lock.write(EMPTY, None).await.unwrap();
+    lock.release().await.unwrap();
 }
 
 async fn timeout_seconds_limits_each_request((): ()) {

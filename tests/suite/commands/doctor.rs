@@ -7,7 +7,7 @@ use serde_json::Value;
 use tflatch_tests::assert_mentions;
 use tflatch_tests::project::Project;
 use tflatch_tests::proxy::Proxy;
-use tflatch_tests::server::{Request, Server, forward};
+use tflatch_tests::server::{Request, Response, Server, forward};
 use tflatch_tests::sites::s3::{Locks, Service, Store, site};
 use tflatch_tests::sites::{Site, local};
 
@@ -22,6 +22,7 @@ pub fn trials() -> Vec<Trial> {
             an_empty_directory_stays_empty,
             a_lock_that_could_not_be_deleted_is_found_beforehand,
             so_it_is_under_a_policy_that_names_each_key,
+            no_probe_deletes_a_real_lock_if_conditions_are_refused,
             ignored_conditions_are_found,
             an_ignored_condition_on_deletes_is_a_warning,
             a_skewed_clock_is_found,
@@ -122,22 +123,45 @@ async fn a_lock_that_could_not_be_deleted_is_found_beforehand((): ()) {
     assert_mentions(release.stderr, &[".tflock", "Allow s3:DeleteObject"]);
 }
 
-async fn so_it_is_under_a_policy_that_names_each_key((): ()) {
-    let aws = Proxy::start(async |request: Request| {
-        let path = request.uri().path();
-        if path.contains("tflatch-doctor")
-            || path.ends_with(".tflock") && request.method() == "DELETE"
-        {
-            return Some(s3_error(403, "AccessDenied", "Access Denied"));
+/// A site with no endpoint setting, behind a proxy that plays AWS unless `intercept` answers.
+async fn on_aws(intercept: fn(&Request) -> Option<Response>) -> (Project, Proxy) {
+    let aws = Proxy::start(move |mut request: Request| async move {
+        request.headers_mut().remove("host");
+        match intercept(&request) {
+            None => forward(&Service::main().endpoint, &request).await,
+            answer => answer,
         }
-        let (mut head, body) = request.into_parts();
-        head.headers.remove("host");
-        forward(&Service::main().endpoint, &Request::from_parts(head, body)).await
     })
     .await;
     let mut site = on_s3(Locks::File).await.with("endpoints", Value::Null);
     site.environment = aws.environment();
-    let project = directory(site);
+    (directory(site), aws)
+}
+
+async fn no_probe_deletes_a_real_lock_if_conditions_are_refused((): ()) {
+    fn refuse_conditions(request: &Request) -> Option<Response> {
+        let conditional =
+            request.method() == "DELETE" && request.headers().contains_key("if-match");
+        conditional.then(|| s3_error(501, "NotImplemented", "If-Match"))
+    }
+    for intercept in [refuse_conditions, |request: &Request| {
+        deny_scratch(request).or(refuse_conditions(request))
+    }] {
+        let (project, _aws) = on_aws(intercept).await;
+        let reader = project.site.state("default").await.lock_shared(&at_once()).await.unwrap();
+        checks(&project).await;
+        reader.release().await.unwrap();
+    }
+}
+
+fn deny_scratch(request: &Request) -> Option<Response> {
+    let is_scratch = request.uri().path().contains("tflatch-doctor");
+    is_scratch.then(|| s3_error(403, "AccessDenied", "Access Denied"))
+}
+
+async fn so_it_is_under_a_policy_that_names_each_key((): ()) {
+    let (project, _aws) =
+        on_aws(|request| deny_scratch(request).or(deny("DELETE", ".tflock")(request))).await;
     let checks = checks(&project).await;
     assert_eq!(named(&checks, "fail"), ["lock-delete"], "{checks:#?}");
     assert!(!check(&checks, "lock-delete").to_string().contains("tflatch-doctor"));

@@ -151,6 +151,11 @@ async fn what_is_no_whole_state_is_never_pushed((): ()) {
         assert_mentions(&error, &["input is not a state", reason]);
         assert!(!error.contains("hunter2"), "{error}");
     }
+    fs::File::create(project.path("input")).unwrap().set_len(5 << 30).unwrap();
+    assert_mentions(
+        project.tflatch("state push input").output().await.exits(1).stderr,
+        &["larger than 4 GiB"],
+    );
     assert_eq!(project.site.raw.state("default").await, None);
 }
 

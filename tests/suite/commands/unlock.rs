@@ -188,7 +188,9 @@ async fn the_wrapped_command_knows_both_kinds_of_id(tool: Tool) {
     project.tflatch("locks --watch --json").spawn().prints("\"queue\":[]").await;
     apply.signal_group(Signal::SIGKILL);
     apply.finish().await;
-    let id = locks(&project).await["holders"][0]["id"].take();
+    // A run that is refused names the turn, not Terraform's lock.
+    let ledger = project.site.raw.ledger("default").await.unwrap();
+    let id = serde_json::from_slice::<serde_json::Value>(&ledger).unwrap()["writer"]["id"].take();
     let unknown = project.wrapped("force-unlock -force wrong").output().await.exits(1);
     assert!(!unknown.stderr.contains("tflatch:"), "{unknown}");
     project.wrapped("force-unlock").arg(id.as_str().unwrap()).fed("yes\n").await.succeeds();

@@ -26,6 +26,7 @@ pub fn trials() -> Vec<Trial> {
     ]);
     trials.extend(crate::once(cases![
         it_never_calls_itself,
+        an_upgrade_does_not_disturb_a_run_that_waits,
         a_hold_is_inherited_only_while_it_lasts,
         what_is_handed_over_makes_no_request,
         an_encrypted_plan_queues_on_the_cached_backend,
@@ -86,7 +87,25 @@ async fn it_never_calls_itself((): ()) {
             &["cannot find tofu"],
         );
     }
+    project.script("adds/tofu", &format!("exec {tflatch} tofu \"$@\" -no-color"));
+    let circle =
+        shell(&project, project.path("adds").to_str().unwrap(), "tofu plan").output().await;
+    assert_mentions(circle.exits(1).stderr, &["keeps leading back", "TFLATCH_TOFU"]);
     project.site.assert_unlocked("default").await;
+}
+
+async fn an_upgrade_does_not_disturb_a_run_that_waits((): ()) {
+    let project = Project::new(local::site().await, Tool::Tofu);
+    shell(&project, "/bin", &format!("cp {} installed", tflatch_path().display()))
+        .output()
+        .await
+        .succeeds();
+    let plan = project.wrapped("plan").running().await;
+    let installed = Launch::new(&project.path("installed"), &project.site).tool_on_path(Tool::Tofu);
+    let apply = installed.args("tofu").args(PATIENT_APPLY).waiting(1).await;
+    fs::remove_file(project.path("installed")).unwrap();
+    plan.finish().await.succeeds();
+    apply.finish().await.succeeds();
 }
 
 async fn a_nested_read_uses_its_parents_hold_and_a_nested_write_fails(tool: Tool) {

@@ -14,6 +14,7 @@ pub fn trials() -> Vec<Trial> {
     let mut trials = crate::with_each_tool(cases![
         a_damaged_ledger_means_stock_locking_unless_strict,
         being_locked_out_is_no_reason_to_fall_back,
+        a_run_never_follows_a_switch_of_workspace,
         settings_that_lock_nothing_get_a_warning,
         a_paused_plan_fails_once_an_apply_has_passed_it,
     ]);
@@ -47,6 +48,20 @@ async fn being_locked_out_is_no_reason_to_fall_back(tool: Tool) {
     fs::write(project.path(".terraform/terraform.tfstate"), "{").unwrap();
     let damaged = project.wrapped("plan").output().await.exits(1).stderr;
     assert_mentions(damaged, &[".terraform/terraform.tfstate", "run `init` again"]);
+}
+
+async fn a_run_never_follows_a_switch_of_workspace(tool: Tool) {
+    let project = Project::new(local::site().await, tool);
+    let plan = project.wrapped("plan").running().await;
+    let apply = project.wrapped(PATIENT_APPLY).waiting(1).await;
+    project.stock("workspace new prod").output().await.succeeds();
+    plan.finish().await.succeeds();
+    let refused = apply.finish().await.exits(1);
+    assert!(
+        refused.stderr.contains("switched to another workspace") && refused.stdout.is_empty(),
+        "{refused}"
+    );
+    project.site.assert_unlocked("default").await;
 }
 
 async fn settings_that_lock_nothing_get_a_warning(tool: Tool) {

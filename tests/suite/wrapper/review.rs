@@ -7,12 +7,13 @@ use nix::sys::signal::Signal;
 use tflatch_tests::assert_mentions;
 use tflatch_tests::process::Process;
 use tflatch_tests::project::{Launch, Project, Tool};
-use tflatch_tests::sites::local;
+use tflatch_tests::sites::{local, s3};
 
 use super::drop_in::PLAN_ENCRYPTION;
 use super::on_s3;
 use crate::conformance::at_once;
 use crate::interop::APPLY;
+use crate::s3::faults::{behind, s3_error};
 
 pub fn trials() -> Vec<Trial> {
     let mut trials =
@@ -24,7 +25,10 @@ pub fn trials() -> Vec<Trial> {
         only_an_apply_that_would_ask_is_reviewed,
         no_path_leaves_the_plan_behind,
     ]));
-    trials.extend(crate::once(cases![an_encrypted_plan_can_be_reviewed]));
+    trials.extend(crate::once(cases![
+        an_encrypted_plan_can_be_reviewed,
+        a_review_can_fall_back_to_stock_locking
+    ]));
     trials
 }
 
@@ -159,5 +163,19 @@ async fn no_path_leaves_the_plan_behind(tool: Tool) {
 async fn an_encrypted_plan_can_be_reviewed((): ()) {
     let project = on_s3(Tool::Tofu).await;
     reviewed(&project, "apply").env("TF_ENCRYPTION", PLAN_ENCRYPTION).fed("yes\n").await.succeeds();
+    assert_eq!(value(&project).await, "one");
+}
+
+async fn a_review_can_fall_back_to_stock_locking((): ()) {
+    let site = s3::site(s3::Service::main(), s3::Locks::File).await;
+    let (site, _gateway) = behind(site, |request| {
+        let is_stock = request.headers().get("user-agent")?.to_str().ok()?.contains("aws-sdk-go");
+        (!is_stock).then(|| s3_error(403, "AccessDenied", "Access Denied"))
+    })
+    .await;
+    let project = Project::init(site, Tool::Tofu).await;
+    let output =
+        reviewed(&project, "apply").env("TFLATCH_STRICT", "0").fed("yes\n").await.succeeds();
+    assert_mentions(output.stderr, &["falling back", "goes ahead"]);
     assert_eq!(value(&project).await, "one");
 }

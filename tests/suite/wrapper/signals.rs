@@ -9,6 +9,7 @@ use libtest_mimic::Trial;
 use nix::sys::signal::Signal;
 use tflatch::{ErrorKind, Interrupt};
 use tflatch_tests::gate::Gate;
+use tflatch_tests::process::Process;
 use tflatch_tests::project::{Launch, Project, Tool};
 use tflatch_tests::server::{Request, Server, client, forward};
 use tflatch_tests::sites::{local, s3};
@@ -30,7 +31,8 @@ pub fn trials() -> Vec<Trial> {
     trials.extend(crate::once(cases![
         a_tool_that_dies_by_a_signal_takes_the_wrapper_with_it,
         each_signal_reaches_the_tool_exactly_once,
-        a_signal_for_the_wrapper_and_then_its_group_is_one_interrupt,
+        signals_that_come_as_a_pair_are_one_interrupt,
+        a_wait_for_a_silent_store_ends_at_the_first_interrupt,
         the_lease_is_renewed_while_the_tool_shuts_down,
         under_nohup_a_hangup_is_no_interrupt,
         a_write_that_has_begun_outlasts_stop_and_cancel,
@@ -110,7 +112,7 @@ async fn each_signal_reaches_the_tool_exactly_once((): ()) {
     for sequence in sequences {
         let process = with_stand_in(&project, "apply", SIGNAL_PRINTER).spawn();
         process.prints("ready").await;
-        process.has_children(2).await;
+        process.has_children_named("stand-in", 2).await;
         for &(signal, to_group, seen) in sequence {
             if to_group {
                 process.signal_group(signal)
@@ -129,17 +131,46 @@ async fn each_signal_reaches_the_tool_exactly_once((): ()) {
     }
 }
 
-async fn a_signal_for_the_wrapper_and_then_its_group_is_one_interrupt((): ()) {
+async fn signals_that_come_as_a_pair_are_one_interrupt((): ()) {
     let project = Project::new(local::site().await, Tool::Tofu);
-    let process = with_stand_in(&project, "apply", SIGNAL_PRINTER).spawn();
-    process.prints("ready").await;
-    process.has_children(2).await;
-    process.signal(Signal::SIGINT);
-    process.signal_group(Signal::SIGINT);
-    process.prints("1 INT").await;
-    process.signal(Signal::SIGTERM);
-    process.prints("2 TERM").await;
-    assert_mentions(process.finish().await.succeeds().stdout, &["2 in all"]);
+    let senders: [fn(&Process); 3] = [
+        // As `timeout` does.
+        |process| {
+            process.signal(Signal::SIGINT);
+            process.signal_group(Signal::SIGINT);
+        },
+        |process| {
+            process.signal_group(Signal::SIGHUP);
+            process.signal_group(Signal::SIGINT);
+        },
+        // As `pkill` does, when the wrapper has the tool's name.
+        |process| {
+            process.signal(Signal::SIGINT);
+            assert_eq!(process.signal_children_named("stand-in", Signal::SIGINT), 2);
+        },
+    ];
+    for send in senders {
+        let process = with_stand_in(&project, "apply", SIGNAL_PRINTER).spawn();
+        process.prints("ready").await;
+        process.has_children_named("stand-in", 2).await;
+        send(&process);
+        process.prints("1 INT").await;
+        process.signal(Signal::SIGTERM);
+        process.prints("2 TERM").await;
+        assert_mentions(process.finish().await.succeeds().stdout, &["2 in all"]);
+    }
+}
+
+async fn a_wait_for_a_silent_store_ends_at_the_first_interrupt((): ()) {
+    let silent = Gate::closed().await;
+    let project = on_s3(Tool::Tofu).await;
+    let cache = project.path(".terraform/terraform.tfstate");
+    let endpoint = project.site.settings["endpoints"]["s3"].as_str().unwrap();
+    fs::write(&cache, fs::read_to_string(&cache).unwrap().replace(endpoint, silent.url())).unwrap();
+    let plan = project.wrapped("plan").env("TF_WORKSPACE", "named").spawn();
+    eventually("the first request", silent.reached()).await;
+    plan.signal(Signal::SIGINT);
+    assert_mentions(plan.finish().await.exits(1).stderr, &["error: interrupted"]);
 }
 
 async fn the_lease_is_renewed_while_the_tool_shuts_down((): ()) {

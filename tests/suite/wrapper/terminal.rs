@@ -26,7 +26,8 @@ pub fn trials() -> Vec<Trial> {
     ]);
     trials.extend(crate::once(cases![
         each_ctrl_c_arrives_once_even_in_a_pipeline,
-        a_slow_scan_shows_its_progress
+        a_slow_scan_shows_its_progress,
+        a_slow_transfer_shows_its_progress
     ]));
     trials
 }
@@ -113,9 +114,12 @@ async fn each_ctrl_c_arrives_once_even_in_a_pipeline((): ()) {
     terminal.shows("wrapper=").await;
     let wrapper = nix::unistd::Pid::from_raw(terminal.shows(".").await.parse().unwrap());
     terminal.shows("ready").await;
-    eventually("the witness starts", tflatch_tests::process::children_start(wrapper, 2))
-        .await
-        .unwrap();
+    eventually(
+        "the witness starts",
+        tflatch_tests::process::children_start(wrapper, "stand-in", 2),
+    )
+    .await
+    .unwrap();
     for seen in ["1 INT", "2 INT"] {
         terminal.press("\x03").await;
         terminal.shows(seen).await;
@@ -151,4 +155,14 @@ async fn a_slow_scan_shows_its_progress((): ()) {
     terminal.shows("1/2 workspaces").await;
     gate.open();
     assert_mentions(terminal.finish().await.0, &["2 of 2 workspaces are not locked"]);
+}
+
+async fn a_slow_transfer_shows_its_progress((): ()) {
+    let site = s3::site(s3::Service::main(), s3::Locks::File).await;
+    site.raw.put_state("default", &[b'x'; 8 << 20]).await;
+    let project = Project::new(site, Tool::Tofu);
+    let mut terminal = Terminal::open(project.wrapped("")).await;
+    // Slowness is the subject here too: the reader is late, and the download waits for it.
+    start(&mut terminal, "state pull | (sleep 2; wc -c)").await;
+    assert_mentions(terminal.finish().await.0, &["Transferring the state", "/8.00 MiB", "8388608"]);
 }

@@ -33,18 +33,17 @@ pub(super) async fn examine(
 ) -> Deletable {
     let name = format!("tflatch-doctor-{}", &uuid::Uuid::new_v4().simple().to_string()[..12]);
     let Ok(workspace) = Workspace::new(&name) else { return Deletable::default() };
-    let first_party = adapter.is_first_party();
-    let state = State::new(adapter, workspace);
+    let state = State::new(adapter.clone(), workspace);
     let parts = state.parts();
     let Some(locking) = &parts.locking else { return Deletable::default() };
 
     // A policy often names the real workspace's objects and no others. Where conditions can be
     // trusted, requests whose condition cannot hold show those permissions without changing anything.
     let mut on_scratch = Checks::default();
-    let mut scratch = probe_deletes(&mut on_scratch, locking).await;
-    let deletable = if first_party {
+    let mut scratch = probe_deletes(&mut on_scratch, locking, || true).await;
+    let deletable = if adapter.is_first_party() {
         probe_ledger_write(checks, real.ledger.as_ref()).await;
-        probe_deletes(checks, real).await
+        probe_deletes(checks, real, || adapter.is_first_party()).await
     } else {
         checks.0.append(&mut on_scratch.0);
         scratch
@@ -87,13 +86,21 @@ async fn probe_ledger_write(checks: &mut Checks, cell: &dyn LedgerCell) {
 }
 
 /// Stores check permissions before they look for the object or at the condition.
-async fn probe_deletes(checks: &mut Checks, locking: &Locking) -> Deletable {
+/// `is_safe` is asked before each request, since the one before can show that it is not.
+async fn probe_deletes(
+    checks: &mut Checks,
+    locking: &Locking,
+    is_safe: impl Fn() -> bool,
+) -> Deletable {
     let (nobody, version) = (Holder::new(Some(stranger()), stale()), stale());
     let mut locks = true;
-    for lock in &locking.locks {
+    for lock in locking.locks.iter().take_while(|_| is_safe()) {
         let address = lock.address();
         let result = repeatable(&address, || lock.release(&nobody)).await;
         locks &= judge_delete(checks, "lock-delete", Verdict::Fail, &address, result);
+    }
+    if !is_safe() {
+        return Deletable::default();
     }
     // Only deleting a workspace needs this.
     let address = locking.ledger.address();

@@ -11,16 +11,18 @@ use crate::adapter::{Locking, NativeLock, Parts};
 use crate::retry::{Backoff, remove_while};
 use crate::{Error, ErrorKind, LockId, Result};
 
-/// A group that someone else is closing stays that closer's for one default lease.
+/// A group that someone else is closing stays that closer's for a minute at most.
 const CLOSER_WINDOW: Duration = Duration::from_secs(65);
 
 pub(crate) async fn force_unlock(parts: Parts, id: &LockId) -> Result<()> {
     let parts = Arc::new(parts);
     let report = LockReport::read(parts.locking.as_ref()).await?;
-    let Some(locking) = parts.locking.as_ref().filter(|_| report.find(id).is_some()) else {
+    // The id of a wrapped apply's turn stands for the lock that Terraform took in it.
+    let listed = report.find(id).and_then(|who| who.id.clone());
+    let Some((locking, id)) = parts.locking.as_ref().zip(listed) else {
         return Err(report.not_found(id, &parts.state.address()));
     };
-    evict(&parts, locking, id, report).await
+    evict(&parts, locking, &id, report).await
 }
 
 /// Frees what `seen` lists, and nobody who has come since.

@@ -1,6 +1,7 @@
 //! A state from outside, checked before it can be stored.
 
 use std::fmt;
+use std::path::Path;
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
@@ -22,6 +23,16 @@ pub struct StateFile {
 }
 
 impl StateFile {
+    /// Like [`read`](Self::read), but a file that is too large is refused without being read.
+    pub async fn open(path: &Path) -> Result<Self> {
+        let name = path.display().to_string();
+        let failed =
+            |cause| Error::io(format!("cannot read {name}"), &cause).with_hint("Check the path.");
+        let file = tokio::fs::File::open(path).await.map_err(failed)?;
+        Payload::check_size(file.metadata().await.map_err(failed)?.len())?;
+        Self::read(file, &name).await
+    }
+
     /// Takes in `source`, and fails with [`ErrorKind::Invalid`] unless it is a whole state. `name`
     /// is for messages. A byte-order mark, which stock cannot read, is dropped.
     pub async fn read(source: impl AsyncRead + Send, name: &str) -> Result<Self> {

@@ -104,5 +104,12 @@ pub(crate) async fn create_placeholder(object: &dyn StateObject) -> Result<Writt
         return Ok(Written::Rejected);
     }
     let payload = StateFile::empty().await?.payload;
-    object.write(&payload, current.map(|stat| stat.version).as_ref(), None).await
+    let written = object.write(&payload, current.as_ref().map(|stat| &stat.version), None).await;
+    // Its lineage is new, so finding these bytes means that the write landed after all.
+    if !matches!(written, Ok(Written::Applied(_)))
+        && let Ok(Some(version)) = outcome(object, current.as_ref(), &payload).await
+    {
+        return Ok(Written::Applied(version));
+    }
+    written
 }

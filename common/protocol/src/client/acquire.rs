@@ -63,7 +63,9 @@ impl Client {
     }
 
     pub(super) fn after_queue(&mut self, ledger: &Ledger) -> Action {
-        if let Some(blocker) = self.queue_blocker(ledger) {
+        let blocker = self.queue_blocker(ledger);
+        self.pacing.note_poll(blocker.as_ref().is_some_and(Blocker::is_pause), self.now);
+        if let Some(blocker) = blocker {
             return self.blocked_by(blocker);
         }
         if !ledger.closing.is_empty() {
@@ -194,9 +196,6 @@ impl Client {
             return self.give_up(Failure::Locked(blocker.clone()));
         }
         let pause = self.pacing.poll(blocker).min(remaining).min(self.renewal_interval());
-        if blocker.is_pause() {
-            self.pacing.excuse(pause, self.now);
-        }
         self.sleep(pause, Task::Queue)
     }
 

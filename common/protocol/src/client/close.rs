@@ -1,7 +1,13 @@
 //! Removing the native locks of groups that have ended, whether by leaving or by dying.
 
+use std::time::Duration;
+
 use super::{Client, Status, Task};
+use crate::time::Lease;
 use crate::{Action, Exchange, Ledger, LockId, NativeState, Style};
+
+/// Every client outwaits this, whatever lease it has itself.
+const MAX_CLOSER_LEASE: Duration = Duration::from_secs(60);
 
 impl Client {
     /// Notes that `group` may have left native locks behind.
@@ -22,8 +28,15 @@ impl Client {
         }
         ledger.pace(self.store_now, self.request.pause);
         ledger.admit(|| self.entropy.id());
-        ledger.claim(&self.closer, &self.orphans, self.fresh_lease(ledger));
+        ledger.claim(&self.closer, &self.orphans, self.closer_lease());
         ledger.note_use(self.store_now);
+    }
+
+    /// It starts short, since a dead closer blocks everyone, and doubles whenever the store has been
+    /// too slow for it.
+    fn closer_lease(&self) -> Lease {
+        let length = self.request.lease.saturating_mul(1 << self.closer_misses.min(5));
+        Lease::new(self.store_now, length.min(MAX_CLOSER_LEASE))
     }
 
     /// Keeps the orphans that `ledger` gives this client to close, and tells whether there are any.
@@ -61,6 +74,7 @@ impl Client {
         }
         if self.now >= self.closer_until {
             // Another closer may have taken over, and the store may ignore the release's condition.
+            self.closer_misses += 1;
             self.task = self.ledger_task();
             return self.on_race();
         }

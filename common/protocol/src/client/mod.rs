@@ -108,6 +108,8 @@ pub struct Client {
     orphans: Vec<LockId>,
     /// The local time up to which this client is sure to be the only closer of `orphans`.
     closer_until: Duration,
+    /// How often that time has passed before the lock could be removed.
+    closer_misses: u32,
 }
 
 impl Client {
@@ -148,6 +150,7 @@ impl Client {
             native_in_doubt: false,
             orphans: Vec::new(),
             closer_until: Duration::ZERO,
+            closer_misses: 0,
         }
     }
 
@@ -187,6 +190,7 @@ impl Client {
             (Awaiting::LedgerRead, Event::Ledger(snapshot)) => self.on_ledger(snapshot),
             (Awaiting::LedgerWrite(ledger), Event::Written(Written::Applied(_))) => {
                 self.ledger_in_doubt = false;
+                self.pacing.won_race();
                 self.on_settled(&ledger)
             }
             (Awaiting::LedgerWrite(_), Event::Written(Written::Rejected)) => self.on_race(),
@@ -277,6 +281,7 @@ impl Client {
 
     /// Losing a race is not being locked out, so the timeout does not apply.
     fn on_race(&mut self) -> Action {
+        self.pacing.store_works();
         if self.status != Status::Holding && self.pacing.is_out_of_patience(self.now) {
             return self.abandon_task(Failure::Contended);
         }

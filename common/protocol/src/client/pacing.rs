@@ -23,6 +23,7 @@ pub(super) struct Pacing {
     outage: Option<Duration>,
     patience: Duration,
     timeout: Duration,
+    paused_at: Option<Duration>,
     races_end: Duration,
 }
 
@@ -36,6 +37,7 @@ impl Pacing {
             outage: None,
             patience,
             timeout: request.timeout,
+            paused_at: None,
             races_end: request.timeout.saturating_add(patience),
         }
     }
@@ -47,6 +49,16 @@ impl Pacing {
     /// A successful read alone is no progress: the write after it may fail every time.
     pub(super) fn made_progress(&mut self) {
         self.attempts = 0;
+        self.failing_since = None;
+    }
+
+    /// The crowd at the ledger says nothing about the next step.
+    pub(super) fn won_race(&mut self) {
+        self.attempts = 0;
+    }
+
+    /// Earlier failures have passed, so a later one starts an outage of its own.
+    pub(super) fn store_works(&mut self) {
         self.failing_since = None;
     }
 
@@ -71,10 +83,12 @@ impl Pacing {
         self.timeout.saturating_sub(now)
     }
 
-    /// Takes this much waiting off the clock.
-    pub(super) fn excuse(&mut self, waited: Duration, now: Duration) {
-        self.timeout = self.timeout.saturating_add(waited);
-        self.races_end = self.timeout.max(now + waited).saturating_add(self.patience);
+    /// Takes the time since the last poll off the clock, if only a pause was in the way then.
+    pub(super) fn note_poll(&mut self, is_paused: bool, now: Duration) {
+        if let Some(since) = std::mem::replace(&mut self.paused_at, is_paused.then_some(now)) {
+            self.timeout = self.timeout.saturating_add(now.saturating_sub(since));
+            self.races_end = self.timeout.max(now).saturating_add(self.patience);
+        }
     }
 
     pub(super) fn is_out_of_patience(&self, now: Duration) -> bool {

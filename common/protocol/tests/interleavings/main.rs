@@ -47,6 +47,9 @@ struct Actor {
 struct World {
     rng: Rng,
     faults: Faults,
+    lease: Duration,
+    /// Added to every step.
+    latency: Duration,
     pause: PausePolicy,
     now: Duration,
     store: Store,
@@ -68,6 +71,8 @@ impl World {
             store: Store { locks, has_state: rng.u8(..4) > 0, ..Store::default() },
             rng,
             faults,
+            lease: LEASE,
+            latency: Duration::ZERO,
             // Every third run pauses all the time.
             pause: match seed % 3 {
                 0 => PausePolicy {
@@ -94,7 +99,7 @@ impl World {
                 .map(|style| LockSpec { mechanism: "lock", style: *style })
                 .collect(),
             timeout,
-            lease: LEASE,
+            lease: self.lease,
             pause: self.pause,
             write_interval: Duration::ZERO,
             who: String::new(),
@@ -169,7 +174,7 @@ impl World {
 
     /// A request and its reply are separate steps, so others act in between.
     fn step(&mut self, index: usize) {
-        let mut delay = self.millis(40);
+        let mut delay = self.latency + self.millis(40);
         if self.chance(self.faults.long_pause) {
             delay += LEASE * 2;
         }
@@ -310,4 +315,37 @@ fn pauses_deaths_and_outsiders_cause_no_silent_overlap_and_no_stuck_lock() {
         world.assert_all_succeeded_and_left(survivors);
     });
     assert!(losses.get() > 0, "the faults never cost a reader its lock");
+}
+
+#[test]
+fn the_shortest_lease_is_released_over_a_slow_link() {
+    for layout in LAYOUTS {
+        let mut world = World::new(1, layout, Faults::default());
+        (world.lease, world.latency) = (Duration::from_secs(2), Duration::from_millis(300));
+        world.store.has_state = true;
+        world.add(layout, Goal::Read, Duration::ZERO);
+        world.run();
+        world.assert_all_succeeded_and_left(0);
+    }
+}
+
+#[test]
+fn a_dead_closer_is_outwaited_whatever_its_lease_and_despite_stray_failures() {
+    let layout = LAYOUTS[0];
+    let mut world = World::new(1, layout, Faults::default());
+    (world.lease, world.store.has_state) = (Duration::from_secs(3600), true);
+    world.add(layout, Goal::Read, Duration::ZERO);
+    for _ in 0..MAX_STEPS {
+        if world.store.ledger.as_ref().is_some_and(|(ledger, _)| !ledger.closing.is_empty()) {
+            break;
+        }
+        world.now = world.actors[0].due;
+        world.step(0);
+    }
+    world.actors[0].outcome = Some(Err(Failure::Interrupted));
+
+    (world.lease, world.faults) = (LEASE, Faults { lost_request: 100, ..Faults::default() });
+    world.add(layout, Goal::Write, Duration::ZERO);
+    world.run();
+    world.assert_all_succeeded_and_left(1);
 }

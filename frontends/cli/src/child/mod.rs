@@ -15,7 +15,7 @@ use tflatch::{Error, ErrorKind, Result};
 use tokio::process::Child;
 
 pub use self::program::Program;
-pub use self::signals::Signals;
+pub use self::signals::{Signals, unless_stopped};
 use self::witness::Witness;
 pub use self::witness::{ARGUMENT as WITNESS_ARGUMENT, main as witness_main};
 
@@ -79,7 +79,7 @@ impl<'a> Job<'a> {
         // In this order, whatever the witness reports has reached the child. A signal that comes
         // between the two reaches it twice, but before it has begun any work.
         let mut child = tokio::process::Command::from(self.command).spawn().map_err(failed)?;
-        let mut witness = match Witness::start() {
+        let mut witness = match Witness::start(self.program.path.file_name().unwrap_or_default()) {
             Ok(witness) => witness,
             Err(error) => {
                 send(&child, Signal::SIGTERM);
@@ -94,17 +94,18 @@ impl<'a> Job<'a> {
                 biased;
                 status = child.wait() => return status.map_err(failed),
                 () = &mut doomed, if !stopping => Some(Signal::SIGINT),
-                signal = signals.next_for_child() => match signal {
-                    // A terminal that closes sends several, and none is a reason to give up on stopping.
+                signal = signals.next_for_child() => {
+                    stopping |= signal != Signal::SIGHUP;
+                    witness.note(signal);
+                    None
+                }
+                signal = witness.next_unwitnessed() => match signal {
+                    // Hangups come several at a time, or beside a SIGTERM, and mean one stop in all.
                     Signal::SIGHUP => (!stopping).then_some(Signal::SIGINT),
-                    signal => {
-                        witness.note(signal);
-                        None
-                    }
+                    signal => Some(signal),
                 },
-                signal = witness.next_unwitnessed() => Some(signal),
             };
-            stopping = true;
+            stopping |= forward.is_some();
             forward.into_iter().for_each(|signal| send(&child, signal));
         }
     }

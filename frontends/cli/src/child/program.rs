@@ -14,6 +14,8 @@ use tflatch::{Error, ErrorKind, Result};
 /// Tells a tflatch that is started with the very call that another has just made, as by a script
 /// named `terraform`, which files have already led back to it.
 const TRAIL_VARIABLE: &str = "TFLATCH_TRAIL";
+/// Ends a circle whose script changes the call each time round. Real nesting is far shallower.
+const MAX_DEPTH: usize = 32;
 const ANY_CALLER: &str = "any";
 
 /// An executable that has been found.
@@ -29,6 +31,13 @@ impl Program {
         let variable = format!("TFLATCH_{}", name.to_uppercase());
         let named = std::env::var_os(&variable).filter(|value| !value.is_empty());
         let own = std::env::current_exe().ok().and_then(|path| identity(&path));
+        if depth() >= MAX_DEPTH {
+            return Err(Error::new(
+                ErrorKind::Invalid,
+                format!("{name} keeps leading back to tflatch"),
+            )
+            .with_hint(format!("Set {variable} to the real {name}.")));
+        }
         let mut trail = inherited_trail(arguments);
         let found =
             candidates(named.as_deref().unwrap_or(name.as_ref())).into_iter().find_map(|path| {
@@ -77,7 +86,10 @@ impl Program {
         } else {
             std::process::id().to_string()
         };
-        Some((TRAIL_VARIABLE, format!("{} {caller} {trail}", fingerprint(arguments))))
+        Some((
+            TRAIL_VARIABLE,
+            format!("{} {} {caller} {trail}", depth() + 1, fingerprint(arguments)),
+        ))
     }
 }
 
@@ -101,10 +113,16 @@ fn is_script(path: &Path) -> bool {
     File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!"
 }
 
+/// How many times tflatch has started a tool on the way to this process.
+fn depth() -> usize {
+    let trail = std::env::var(TRAIL_VARIABLE).unwrap_or_default();
+    trail.split(' ').next().and_then(|depth| depth.parse().ok()).unwrap_or(0)
+}
+
 /// The tool's own children inherit the variable too, but they make other calls, from further down.
 fn inherited_trail(arguments: &[OsString]) -> Vec<String> {
     let trail = std::env::var(TRAIL_VARIABLE).unwrap_or_default();
-    let mut words = trail.split(' ').map(str::to_owned);
+    let mut words = trail.split(' ').skip(1).map(str::to_owned);
     let callers = [std::process::id().to_string(), parent_id().to_string(), ANY_CALLER.to_owned()];
     let is_same_call = words.next() == Some(fingerprint(arguments))
         && words.next().is_some_and(|caller| callers.contains(&caller));

@@ -5,7 +5,9 @@
 //! process, which nobody addresses by id, sits in the group and reports what reaches it.
 
 use std::collections::VecDeque;
+use std::ffi::OsStr;
 use std::io::{Read, Write};
+use std::path::PathBuf;
 use std::process::{ExitCode, Stdio};
 use std::time::Duration;
 
@@ -22,6 +24,8 @@ pub const ARGUMENT: &str = "--signal-witness";
 const REPORT_DELAY: Duration = Duration::from_millis(500);
 /// `timeout` and its like signal their child and at once its group, and mean one interrupt.
 const ECHO: Duration = Duration::from_millis(100);
+/// A report that is older than this was of a signal that did not go to tflatch.
+const MAX_LAG: Duration = Duration::from_secs(3);
 
 fn watched() -> SigSet {
     Signal::SIGINT | Signal::SIGTERM | Signal::SIGHUP
@@ -42,9 +46,13 @@ struct Report {
 }
 
 impl Witness {
-    pub(super) fn start() -> Result<Self> {
+    /// It takes the child's `name`, so that `pkill` reaches either both or neither.
+    pub(super) fn start(name: &OsStr) -> Result<Self> {
         let spawn = || {
-            let mut command = Command::new(std::env::current_exe()?);
+            // The file itself may have been replaced by an upgrade during the wait.
+            let running = Some(PathBuf::from("/proc/self/exe")).filter(|path| path.exists());
+            let mut command = Command::new(running.map_or_else(std::env::current_exe, Ok)?);
+            command.arg0(name);
             command
                 .arg(ARGUMENT)
                 .stdin(Stdio::piped())
@@ -64,7 +72,8 @@ impl Witness {
         self.received.push_back((signal, Instant::now()));
     }
 
-    /// The next [noted](Self::note) signal that was for tflatch alone. Dropping the future loses none.
+    /// The next [noted](Self::note) signal that the child has not had: one for tflatch alone, or
+    /// a hangup, which it ignores. Dropping the future loses none.
     pub(super) async fn next_unwitnessed(&mut self) -> Signal {
         loop {
             let due = self.received.front().map(|(_, at)| *at + REPORT_DELAY);
@@ -76,7 +85,7 @@ impl Witness {
                 }
                 () = until(due) => {
                     if let Some((signal, at)) = self.received.pop_front()
-                        && !self.witnessed(signal, at)
+                        && (signal == Signal::SIGHUP || !self.witnessed(signal, at))
                     {
                         return signal;
                     }
@@ -87,7 +96,8 @@ impl Witness {
 
     /// In doubt this says yes: a lost interrupt can be sent again, and a doubled one loses state.
     fn witnessed(&mut self, signal: Signal, received: Instant) -> bool {
-        self.reports.retain(|report| !report.is_matched || report.at + ECHO >= received);
+        let lasts = |report: &Report| if report.is_matched { ECHO } else { MAX_LAG };
+        self.reports.retain(|report| report.at + lasts(report) >= received);
         let alike = self.reports.iter_mut().filter(|report| report.signal == signal as u8);
         alike
             .min_by_key(|report| report.is_matched)
@@ -105,6 +115,12 @@ async fn until(due: Option<Instant>) {
 
 /// Writes the number of each signal to stdout, until stdin is closed.
 pub fn main() -> ExitCode {
+    #[cfg(target_os = "linux")]
+    if let Some(Ok(name)) =
+        std::env::args_os().next().map(|name| std::ffi::CString::new(name.into_encoded_bytes()))
+    {
+        let _ = nix::sys::prctl::set_name(&name);
+    }
     std::thread::spawn(|| {
         let mut stdout = std::io::stdout();
         while let Ok(signal) = watched().wait()

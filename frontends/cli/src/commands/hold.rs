@@ -8,7 +8,8 @@ use tflatch::{Error, ErrorKind, Result, State};
 use super::Context;
 use crate::arguments::{Exec, Lock};
 use crate::child::{self, Job, Program};
-use crate::permit::{self, Permit};
+use crate::holds::Inherited;
+use crate::permit::Permit;
 use crate::ui::stderr;
 
 /// Whoever asks for a lock by name must not be left believing in one that is not there.
@@ -57,15 +58,17 @@ pub(super) async fn exec(context: &Context, arguments: &Exec) -> Result<ExitCode
     let Some((name, rest)) = arguments.command.split_first() else { return Ok(ExitCode::FAILURE) };
     let program = Program::named(name)?;
     let state = lockable_state(context).await?;
+    let inherited = Inherited::find(&state).await?;
     let (options, mut signals) = context.prepare_to_lock(&state)?;
     let options = options.operation("exec");
 
     let acquire = async {
-        if arguments.shared {
-            return Permit::to_read(&state, &options).await;
+        match (inherited, arguments.shared) {
+            (Some(hold), true) => Ok(Permit::Inherited(hold)),
+            (Some(hold), false) => Err(hold.refusal()),
+            (None, true) => state.lock_shared(&options).await.map(Permit::Shared),
+            (None, false) => state.lock_exclusive(&options).await.map(Permit::Exclusive),
         }
-        permit::refuse_nested_writer(&state).await?;
-        state.lock_exclusive(&options).await.map(Permit::Exclusive)
     };
     let permit = signals.during(acquire).await?;
     let status = permit.run(Job::new(&program, rest), &mut signals).await;

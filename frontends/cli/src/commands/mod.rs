@@ -19,7 +19,7 @@ use tflatch_config::Workdir;
 use crate::arguments::{self, Cli, Command, Common};
 use crate::child::Signals;
 use crate::ui::{self, Output, stderr};
-use crate::{permit, variables};
+use crate::{holds, variables};
 
 pub fn run(arguments: Vec<OsString>) -> ExitCode {
     let arguments = arguments::with_two_dashes(arguments);
@@ -113,7 +113,7 @@ impl Context {
     }
 
     async fn prepare_to_write(&self, state: &State) -> Result<(LockOptions, Signals)> {
-        permit::refuse_nested_writer(state).await?;
+        holds::refuse_nested_writer(state).await?;
         self.prepare_to_lock(state)
     }
 
@@ -131,10 +131,5 @@ async fn read_state_file(path: &Path) -> Result<tflatch::StateFile> {
     if path == Path::new("-") {
         return tflatch::StateFile::read(tokio::io::stdin(), "stdin").await;
     }
-    let name = path.display().to_string();
-    let file = tokio::fs::File::open(path).await;
-    let file = file.map_err(|cause| {
-        Error::io(format!("cannot read {name}"), &cause).with_hint("Check the path.")
-    })?;
-    tflatch::StateFile::read(file, &name).await
+    tflatch::StateFile::open(path).await
 }

@@ -89,7 +89,8 @@ impl Invocation {
         }
 
         let flags = Flags::new(effective);
-        if !flags.switch("lock", true)? {
+        // With `-state`, these work on that file alone, whatever the backend.
+        if !flags.switch("lock", true)? || command.starts_with("state ") && flags.has("state") {
             return None;
         }
         let timeout = match flags.has("lock-timeout") {
@@ -142,9 +143,10 @@ impl Invocation {
 
     /// The file that the command locks instead of a local backend's own.
     pub fn state_file(&self) -> Option<&str> {
-        ["state-out", "state"]
-            .into_iter()
-            .find_map(|name| self.flags.value(name).filter(|path| !path.is_empty()))
+        // What `state mv` has in `-state-out` is a second state, beside the backend's.
+        let names =
+            ["state-out", "state"].into_iter().filter(|_| !self.command.starts_with("state "));
+        names.filter_map(|name| self.flags.value(name)).find(|path| !path.is_empty())
     }
 
     /// The arguments for a plan whose lock is held for it. A command that can write keeps its own.

@@ -96,6 +96,8 @@ fn a_flag_of_the_wrapper_replaces_its_like() {
 
 #[test]
 fn the_file_that_is_written_is_the_one_that_is_locked() {
+    assert!(parse_with("state mv -state=a -state-out=b x y", &[]).is_none());
+    assert_eq!(parse("state mv -state-out=b x y").state_file(), None);
     assert_eq!(parse("plan -state=a").state_file().unwrap(), "a");
     assert_eq!(parse("apply -state-out=b -state=a").state_file().unwrap(), "b");
 }

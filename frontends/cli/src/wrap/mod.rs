@@ -5,18 +5,20 @@ mod invocation;
 #[cfg(test)]
 mod invocation_tests;
 mod review;
+mod target;
 
 use std::ffi::OsString;
 use std::process::{ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use tflatch::{BackendConfig, Error, ErrorKind, LockId, LockOptions, Result, State};
-use tflatch_config::Workdir;
+use tflatch::{Error, ErrorKind, Interrupt, LockId, LockOptions, Result, State};
 
 use self::invocation::{Access, Invocation};
-use crate::child::{self, Job, Program, Signals};
-use crate::permit::{self, Permit};
+use self::target::Target;
+use crate::child::{self, Job, Program, Signals, unless_stopped};
+use crate::holds::Inherited;
+use crate::permit::Permit;
 use crate::ui::{self, Output, stderr};
 use crate::{commands, variables};
 
@@ -86,22 +88,22 @@ struct Admitted {
 
 impl Wrapper {
     async fn run(&self, invocation: &Invocation) -> Result<Outcome> {
-        let state = match open_state(invocation).await {
-            Ok(Some(state)) => Some(state),
+        let target = match Target::open(invocation).await {
+            Ok(Some(target)) => Some(target),
             Ok(None) => return Ok(Outcome::NotOurs),
             Err(error) => self.fall_back(error).map(|()| None)?,
         };
         if let Access::Unlock { id, force } = &invocation.access {
-            let Some(state) = &state else { return Ok(Outcome::NotOurs) };
-            return self.force_unlock(state, &id.as_str().into(), *force).await;
+            let Some(target) = &target else { return Ok(Outcome::NotOurs) };
+            return self.force_unlock(&target.state, &id.as_str().into(), *force).await;
         }
 
         let mut signals = Signals::listen()?;
-        let Admitted { permit, arguments } = match &state {
-            Some(state) if self.reviews && review::applies_to(invocation) => {
-                return review::run(self, state, invocation, &mut signals).await.map(Outcome::Ran);
+        let Admitted { permit, arguments } = match &target {
+            Some(target) if self.reviews && review::applies_to(invocation) => {
+                return review::run(self, target, invocation, &mut signals).await.map(Outcome::Ran);
             }
-            Some(state) => self.admit(state, invocation, &mut signals).await?,
+            Some(target) => self.admit(target, invocation, &mut signals).await?,
             None => self.admitted(Permit::None, invocation, Duration::ZERO),
         };
         let status = permit.run(Job::new(&self.program, &arguments), &mut signals).await;
@@ -122,19 +124,23 @@ impl Wrapper {
     /// Waits for the command's turn.
     async fn admit(
         &self,
-        state: &State,
+        target: &Target<'_>,
         invocation: &Invocation,
         signals: &mut Signals,
     ) -> Result<Admitted> {
-        let (started, interrupt) = (Instant::now(), signals.interrupt());
+        let (state, started, interrupt) = (&target.state, Instant::now(), signals.interrupt());
         let options = self.options.clone().operation(invocation.operation).timeout(self.timeout);
         let options =
             options.interrupt(interrupt.clone()).on_wait(stderr::waiting(state.address()));
-        let permit = match signals.during(acquire(state, &invocation.access, &options)).await {
-            Ok(permit) => permit,
-            Err(error) if interrupt.is_stopped() => return Err(error),
-            Err(error) => self.fall_back(error).map(|()| Permit::None)?,
-        };
+        let permit =
+            match signals.during(acquire(state, &invocation.access, &options, &interrupt)).await {
+                Ok(permit) => permit,
+                Err(error) if interrupt.is_stopped() => return Err(error),
+                Err(error) => self.fall_back(error).map(|()| Permit::None)?,
+            };
+        if let Err(error) = target.confirm() {
+            return signals.during(permit.release()).await.and(Err(error));
+        }
         Ok(self.admitted(permit, invocation, started.elapsed()))
     }
 
@@ -159,49 +165,25 @@ impl Wrapper {
 
 /// Stock locks a new state in order to create it, even under `-lock=false`. A plan on one is
 /// therefore a writer.
-async fn acquire(state: &State, access: &Access, options: &LockOptions) -> Result<Permit> {
-    if *access == Access::Read && !state.is_new().await? {
-        match Permit::to_read(state, options).await? {
-            // The workspace was deleted during the wait. Nothing was read, so no verdict is needed.
-            Permit::Shared(lock) if lock.state_is_new() => drop(lock.release().await),
-            permit => return Ok(permit),
-        }
+async fn acquire(
+    state: &State,
+    access: &Access,
+    options: &LockOptions,
+    interrupt: &Interrupt,
+) -> Result<Permit> {
+    let reads = *access == Access::Read && !unless_stopped(interrupt, state.is_new()).await?;
+    match unless_stopped(interrupt, Inherited::find(state)).await? {
+        Some(hold) if reads => return Ok(Permit::Inherited(hold)),
+        Some(hold) => return Err(hold.refusal()),
+        None => {}
     }
-    permit::refuse_nested_writer(state).await?;
+    if reads {
+        let lock = state.lock_shared(options).await?;
+        if !lock.state_is_new() {
+            return Ok(Permit::Shared(lock));
+        }
+        // The workspace was deleted during the wait. Nothing was read, so no verdict is needed.
+        let _ = lock.release().await;
+    }
     state.take_turn(options).await.map(Permit::Turn)
-}
-
-/// The state that the tool will lock, unless tflatch has no part in that.
-async fn open_state(invocation: &Invocation) -> Result<Option<State>> {
-    if !invocation.directory.is_dir() {
-        return Ok(None);
-    }
-    let workdir = Workdir::new(&invocation.directory, |name| std::env::var_os(name));
-    let config = match invocation.plan_file() {
-        Some(path) => workdir.planned_backend(path)?,
-        None => workdir.initialized_backend()?,
-    };
-    let Some(config) = config.filter(|config| tflatch::BACKEND_TYPES.contains(&config.kind()))
-    else {
-        return Ok(None);
-    };
-    let (config, workspace) = locked_by_the_tool(invocation, config, &workdir)?;
-    let backend = tflatch::open(&config).await?;
-    backend.warnings().iter().for_each(stderr::warning);
-    Ok(Some(backend.state(&workspace)?).filter(State::is_lockable))
-}
-
-/// Some commands name another workspace or state file than the selected one.
-fn locked_by_the_tool(
-    invocation: &Invocation,
-    config: BackendConfig,
-    workdir: &Workdir,
-) -> Result<(BackendConfig, String)> {
-    Ok(match (&invocation.workspace, invocation.state_file()) {
-        (Some(workspace), _) => (config, workspace.clone()),
-        (None, Some(path)) if config.kind() == "local" => {
-            (config.set("path", path), tflatch::DEFAULT_WORKSPACE.to_owned())
-        }
-        (None, _) => (config, workdir.workspace()?),
-    })
 }

@@ -8,9 +8,10 @@ use std::process::ExitStatus;
 use tflatch::{Error, ErrorKind, Result, State, Version};
 
 use super::invocation::Invocation;
+use super::target::Target;
 use super::{Admitted, Wrapper};
-use crate::child::{Job, Program, Signals};
-use crate::{permit, ui};
+use crate::child::{Job, Program, Signals, unless_stopped};
+use crate::{holds, ui};
 
 /// These decide what is planned. Any flag that is not listed here or below goes to both steps.
 const PLAN_FLAGS: &str =
@@ -33,42 +34,43 @@ pub(super) fn applies_to(invocation: &Invocation) -> bool {
 
 pub(super) async fn run(
     wrapper: &Wrapper,
-    state: &State,
+    target: &Target<'_>,
     invocation: &Invocation,
     signals: &mut Signals,
 ) -> Result<ExitStatus> {
-    permit::refuse_nested_writer(state).await?;
+    let (state, interrupt) = (&target.state, signals.interrupt());
+    signals.during(unless_stopped(&interrupt, holds::refuse_nested_writer(state))).await?;
     let file = PlanFile::create()?;
 
-    let (status, planned_on) = plan(wrapper, state, invocation, &file, signals).await?;
+    let (status, planned_on) = plan(wrapper, target, invocation, &file, signals).await?;
     match status.code() {
         Some(0) => {}
         Some(EXIT_CHANGES) => approve(invocation, state, signals).await?,
         _ => return Ok(status),
     }
-    apply(wrapper, state, invocation, &file, planned_on.as_ref(), signals).await
+    apply(wrapper, target, invocation, &file, planned_on, signals).await
 }
 
 /// Also returns the version of the state that was planned on.
 async fn plan(
     wrapper: &Wrapper,
-    state: &State,
+    target: &Target<'_>,
     invocation: &Invocation,
     file: &PlanFile,
     signals: &mut Signals,
-) -> Result<(ExitStatus, Option<Version>)> {
+) -> Result<(ExitStatus, Option<Stored>)> {
     let mut arguments = invocation.flags.except(&["auto-approve", APPLY_FLAGS]);
     arguments.extend((invocation.command == "destroy").then(|| "-destroy".into()));
     arguments.extend(["-detailed-exitcode".into(), "-out".into(), file.path.clone().into()]);
     let Admitted { permit, arguments } =
-        wrapper.admit(state, &invocation.as_step("plan", arguments)?, signals).await?;
+        wrapper.admit(target, &invocation.as_step("plan", arguments)?, signals).await?;
 
     // Otherwise the tool would say how to apply the temporary file by hand.
     let job = step(&wrapper.program, &arguments).env("TF_IN_AUTOMATION", "1");
     let status = permit.run(job, signals).await;
-    let version = signals.during(state.version()).await;
+    let version = stored(&target.state, signals).await;
     signals.during(permit.release()).await?;
-    Ok((status?, version?))
+    Ok((status?, version))
 }
 
 async fn approve(invocation: &Invocation, state: &State, signals: &mut Signals) -> Result<()> {
@@ -77,23 +79,17 @@ async fn approve(invocation: &Invocation, state: &State, signals: &mut Signals) 
         if invocation.command == "destroy" { "Destroy all this in" } else { "Apply this plan to" };
     let question = format!("\ntflatch: no lock is held while you decide.\n{action} {address}?");
     let interrupt = signals.interrupt();
-    let answer = async {
-        tokio::select! {
-            biased;
-            () = interrupt.stopped() => false,
-            approved = ui::ask(&question) => approved,
-        }
-    };
+    let answer = unless_stopped(&interrupt, async { Ok(ui::ask(&question).await) });
     let declined = || Error::new(ErrorKind::Interrupted, "not approved, so nothing was applied");
-    signals.during(answer).await.then_some(()).ok_or_else(declined)
+    signals.during(answer).await.unwrap_or(false).then_some(()).ok_or_else(declined)
 }
 
 async fn apply(
     wrapper: &Wrapper,
-    state: &State,
+    target: &Target<'_>,
     invocation: &Invocation,
     file: &PlanFile,
-    planned_on: Option<&Version>,
+    planned_on: Option<Stored>,
     signals: &mut Signals,
 ) -> Result<ExitStatus> {
     let has_variables = VARIABLE_FLAGS.split(' ').any(|name| invocation.flags.has(name));
@@ -106,19 +102,30 @@ async fn apply(
     ]);
     arguments.push(file.path.clone().into());
     let Admitted { permit, arguments } =
-        wrapper.admit(state, &invocation.as_step("apply", arguments)?, signals).await?;
+        wrapper.admit(target, &invocation.as_step("apply", arguments)?, signals).await?;
 
     // The tool checks the serial again under its own lock, which covers a stock client that slips in.
-    let status = match signals.during(state.version()).await {
-        Ok(current) if current.as_ref() == planned_on => {
-            permit.run(step(&wrapper.program, &arguments), signals).await
+    let status = match planned_on.zip(stored(&target.state, signals).await) {
+        Some((then, now)) if then != now => {
+            Err(Error::new(ErrorKind::Conflict, "nothing was applied")
+                .because(format!(
+                    "{} changed while the plan was being reviewed",
+                    target.state.address()
+                ))
+                .with_hint("Run the command again, to review a new plan."))
         }
-        Ok(_) => Err(Error::new(ErrorKind::Conflict, "nothing was applied")
-            .because(format!("{} changed while the plan was being reviewed", state.address()))
-            .with_hint("Run the command again, to review a new plan.")),
-        Err(error) => Err(error),
+        _ => permit.run(step(&wrapper.program, &arguments), signals).await,
     };
     signals.during(permit.release()).await.and(status)
+}
+
+/// A state's version, if there is a state.
+type Stored = Option<Version>;
+
+/// `None` if tflatch cannot tell, as after falling back to stock locking.
+async fn stored(state: &State, signals: &mut Signals) -> Option<Stored> {
+    let interrupt = signals.interrupt();
+    signals.during(unless_stopped(&interrupt, state.version())).await.ok()
 }
 
 /// Arguments from the environment have been routed like the typed ones, and must not come twice.
