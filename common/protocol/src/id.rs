@@ -72,7 +72,11 @@ impl Entropy {
 
     /// A number from 0 to 100.
     pub(crate) fn percent(&mut self) -> u32 {
-        (self.next() % 101) as u32
+        self.below(101)
+    }
+
+    pub(crate) fn below(&mut self, limit: u32) -> u32 {
+        (self.next() % u128::from(limit)) as u32
     }
 }
 

@@ -90,10 +90,15 @@ impl LockInfo {
         Some(StoreTime::from_unix(Duration::from_millis(millis.try_into().ok()?)))
     }
 
+    #[cfg(test)]
     pub(crate) fn created_at(time: StoreTime) -> String {
-        i64::try_from(time.unix().as_millis())
+        Self::created_after(time, 0)
+    }
+
+    pub(crate) fn created_after(time: StoreTime, nanos: u32) -> String {
+        Timestamp::UNIX_EPOCH
+            .checked_add(time.unix() + Duration::from_nanos(nanos.into()))
             .ok()
-            .and_then(|millis| Timestamp::from_millisecond(millis).ok())
             .map_or_else(|| NO_TIME.to_owned(), |time| time.to_string())
     }
 

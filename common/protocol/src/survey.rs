@@ -24,7 +24,7 @@ pub struct Target {
     pub(crate) id: LockId,
     /// The writer's turn that goes with it.
     pub(crate) turn: Option<LockId>,
-    /// It is a group of this ledger, so its native locks fall to a closer.
+    /// It is a group of this ledger or a writer that has finished, so its native locks fall to a closer.
     pub(crate) is_group: bool,
     pub(crate) in_ledger: bool,
     pub(crate) is_native: bool,
@@ -51,7 +51,8 @@ impl Survey {
         let turn = record.and_then(|record| self.turn_of(record)).map(|turn| turn.id.clone());
 
         let ledger = self.ledger.as_ref();
-        let is_group = record.is_some_and(|record| self.is_own_group(record))
+        let is_group = record
+            .is_some_and(|record| self.is_own_group(record) || self.is_stray(record))
             || ledger.and_then(Ledger::group_id) == Some(id);
         let in_ledger = is_group || turn.is_some() || ledger.is_some_and(|l| l.entry(id).is_some());
         let is_native = record.is_some();
@@ -66,6 +67,10 @@ impl Survey {
 
     fn is_own_group(&self, record: &LockInfo) -> bool {
         self.ledger.as_ref().is_some_and(|ledger| record.ledger() == Some(ledger.id.as_str()))
+    }
+
+    fn is_stray(&self, record: &LockInfo) -> bool {
+        self.ledger.iter().flat_map(Ledger::released).any(|id| *id == record.id)
     }
 
     /// The writer's turn, current or lapsed, under which this native lock was taken.
@@ -88,6 +93,9 @@ impl Survey {
 
     /// Whether the holder of this native lock has probably died.
     pub fn is_stale(&self, record: &LockInfo) -> bool {
+        if self.is_stray(record) {
+            return true;
+        }
         if self.is_own_group(record) {
             let group = self.ledger.iter().flat_map(|ledger| &ledger.group);
             let mut readers = group.filter(|group| group.id == record.id).flat_map(|g| &g.readers);
@@ -142,6 +150,13 @@ mod tests {
         let old = terraform("ci@runner-5", 7 * 3600);
         assert!(is_stale(0, &old));
         assert!(!is_stale(0, &old.for_writer("a refactor")));
+    }
+
+    #[test]
+    fn the_lock_of_a_writer_that_has_finished_is_stale_and_falls_to_a_closer() {
+        let id = LockId::from("b3f71c48-60de-925a-7e14-c9a2058d3b6f");
+        let stray = LockInfo { id: id.clone(), ..terraform("ci@runner-5", 0) };
+        assert!(is_stale(0, &stray) && survey(0, &stray).resolve(&id).unwrap().is_group);
     }
 
     #[test]

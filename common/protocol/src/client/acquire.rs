@@ -150,7 +150,7 @@ impl Client {
                 self.secured(lock, holder.record)
             }
             // Only a ledger that is read after the lock can show that its group has ended.
-            Some(record) if !by_process && record.ledger() == Some(self.ledger_id.as_str()) => {
+            Some(record) if !by_process && self.may_be_left_over(record) => {
                 self.suspect(&record.id);
                 self.on_race()
             }
@@ -158,7 +158,13 @@ impl Client {
         }
     }
 
+    fn may_be_left_over(&self, record: &LockInfo) -> bool {
+        record.ledger() == Some(self.ledger_id.as_str()) || self.released.contains(&record.id)
+    }
+
     fn take(&mut self, lock: usize, over: Option<Version>) -> Action {
+        // Where a version follows from the content, a late release of the last record must not match.
+        self.stamp = (self.stamp + 1) % 1_000_000;
         let request = &self.request;
         let record = LockInfo {
             id: self.native_id().clone(),
@@ -166,7 +172,7 @@ impl Client {
             info: String::new(),
             who: request.who.clone(),
             version: request.version.clone(),
-            created: LockInfo::created_at(self.store_now),
+            created: LockInfo::created_after(self.store_now, self.stamp),
             path: request.path.clone(),
         };
         let record = match request.goal {
@@ -174,7 +180,11 @@ impl Client {
             _ => record.for_writer(&request.reason),
         };
         // A member never undoes what it took for its group: another member may rely on it.
-        self.owns_native |= request.goal == Goal::Write || self.style(lock) == Style::Process;
+        let by_process = self.style(lock) == Style::Process;
+        self.owns_native |= request.goal == Goal::Write || by_process;
+        if !by_process && !self.planted.contains(&record.id) {
+            self.planted.push(record.id.clone());
+        }
         self.exchange(lock, Exchange::take(self.style(lock), record, over))
     }
 

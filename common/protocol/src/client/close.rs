@@ -54,6 +54,7 @@ impl Client {
         match lock.checked_sub(1) {
             Some(lock) => self.begin(Task::Sweep(lock)),
             None => {
+                self.planted.retain(|id| !self.orphans.contains(id));
                 self.orphans.clear();
                 self.begin(self.ledger_task())
             }

@@ -20,7 +20,10 @@ impl Client {
         if self.status != Status::Holding {
             return self.give_up(Failure::Interrupted);
         }
-        self.owns_native &= how != Departure::Lasting;
+        if how == Departure::Lasting {
+            self.owns_native = false;
+            self.planted.clear();
+        }
         if how != Departure::Checked {
             return self.depart();
         }
@@ -115,6 +118,12 @@ impl Client {
         if std::mem::take(&mut self.must_be_listed) && ledger.entry(&self.id).is_none() {
             // This is also the reason for a broken native lock, if there was one.
             self.failure = Some(Failure::Lost(self.eviction()));
+        }
+        for id in self.planted.clone() {
+            match self.request.goal {
+                Goal::Read => self.suspect(&id),
+                _ => ledger.note_released(&id, self.store_now),
+            }
         }
         let ids = [Some(self.id.clone()), self.turn.clone()];
         self.advance(ledger, |ledger| ids.iter().flatten().for_each(|id| ledger.remove(id)));

@@ -6,6 +6,7 @@
 
 mod acquire;
 mod close;
+mod essence;
 mod hold;
 mod leave;
 mod pacing;
@@ -80,9 +81,10 @@ pub struct Client {
     /// The local time of the current event, and of asking for the latest ledger.
     now: Duration,
     asked_at: Duration,
-    /// From the latest ledger: the store's clock, and the ledger's id.
+    /// From the latest ledger: the store's clock, the ledger's id, and the writers that have finished.
     store_now: StoreTime,
     ledger_id: LockId,
+    released: Vec<LockId>,
     /// The entry's lease, as last seen in the ledger.
     lease: Option<Lease>,
     /// The group that this reader was last seen in.
@@ -103,8 +105,13 @@ pub struct Client {
     owns_native: bool,
     /// Whether a request to take a native lock may yet land.
     native_in_doubt: bool,
+    /// The ids under which this client has asked for a native lock that could outlast it: a writer's
+    /// own, or a reader's groups.
+    planted: Vec<LockId>,
+    /// Makes each of this client's records differ from the last.
+    stamp: u32,
 
-    /// Groups whose native locks may be left over.
+    /// Groups and writers whose native locks may be left over.
     orphans: Vec<LockId>,
     /// The local time up to which this client is sure to be the only closer of `orphans`.
     closer_until: Duration,
@@ -122,7 +129,7 @@ impl Client {
 
     fn new(request: Request, seed: u128) -> Self {
         let mut entropy = Entropy::new(seed);
-        let id = entropy.id();
+        let (id, stamp) = (entropy.id(), entropy.below(1_000_000));
         Self {
             pacing: Pacing::new(&request),
             request: Arc::new(request),
@@ -138,6 +145,7 @@ impl Client {
             asked_at: Duration::ZERO,
             store_now: StoreTime::default(),
             ledger_id: LockId::default(),
+            released: Vec::new(),
             lease: None,
             group: None,
             entered: false,
@@ -148,6 +156,8 @@ impl Client {
             acquisitions: Vec::new(),
             owns_native: false,
             native_in_doubt: false,
+            planted: Vec::new(),
+            stamp,
             orphans: Vec::new(),
             closer_until: Duration::ZERO,
             closer_misses: 0,
@@ -256,11 +266,16 @@ impl Client {
         if self.request.goal == Goal::Read && ledger.holders().any(|entry| entry.id == self.id) {
             self.group = ledger.group_id().cloned();
         }
+        self.released = ledger.released().cloned().collect();
         let is_closer = self.adopt_claims(ledger);
         match self.task {
             Task::Renew => self.hold(),
             _ if is_closer => self.sweep_below(self.request.locks.len()),
             Task::Queue => self.after_queue(ledger),
+            // That closer may have looked before this client's lock landed.
+            _ if ledger.closing.iter().any(|other| self.planted.contains(&other.group)) => {
+                self.on_race()
+            }
             _ => self.finish(),
         }
     }

@@ -15,6 +15,10 @@ pub use self::pause::PausePolicy;
 use crate::time::Lease;
 use crate::{LockId, StoreTime};
 
+/// A signed request is refused once it is this old, so none lands later.
+const RELEASED_FOR: Duration = Duration::from_secs(15 * 60);
+const MAX_RELEASED: usize = 64;
+
 /// How a lock is held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -88,11 +92,19 @@ pub struct Group {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Closing {
-    /// The group that has ended.
+    /// The group that has ended, or the writer that has released its lock.
     pub group: LockId,
     /// The client that removes its locks.
     pub closer: LockId,
     pub(crate) lease: Lease,
+}
+
+/// A writer that has finished. A native lock under its id comes from a request that landed late or
+/// twice, and protects nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+struct Released {
+    id: LockId,
+    at: StoreTime,
 }
 
 /// Who holds a state's lock through tflatch, and who waits for it.
@@ -115,6 +127,9 @@ pub struct Ledger {
     /// The last writer whose turn expired. It blocks nobody, but marks its native lock as stale.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) lapsed: Option<Entry>,
+    /// Oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    released: Vec<Released>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     busy: Option<Busy>,
 }
@@ -122,8 +137,8 @@ pub struct Ledger {
 impl Ledger {
     /// A ledger with nobody in it.
     pub fn new(id: LockId) -> Self {
-        let (nonce, group, writer, queue, closing, lapsed, busy) = Default::default();
-        Self { id, nonce, group, writer, queue, closing, lapsed, busy }
+        let (nonce, group, writer, queue, closing, lapsed, released, busy) = Default::default();
+        Self { id, nonce, group, writer, queue, closing, lapsed, released, busy }
     }
 
     /// Differs between any two writes, for stores that have no version of their own.
@@ -180,6 +195,23 @@ impl Ledger {
         self.group.take_if(|group| group.id == *id);
         self.lapsed.take_if(|lapsed| lapsed.id == *id);
         self.retain(|entry| entry.id != *id);
+    }
+
+    /// The latest writers that have finished.
+    pub(crate) fn released(&self) -> impl Iterator<Item = &LockId> {
+        self.released.iter().map(|released| &released.id)
+    }
+
+    /// Only the writer itself may say this: one that was forced out can still come back.
+    ///
+    /// Older writers are forgotten here and nowhere else, so a stray lock is recognised however long
+    /// it waits for the next run.
+    pub(crate) fn note_released(&mut self, id: &LockId, now: StoreTime) {
+        if self.released().all(|released| released != id) {
+            self.released.retain(|released| now.since(released.at) < RELEASED_FOR);
+            self.released.drain(..self.released.len().saturating_sub(MAX_RELEASED - 1));
+            self.released.push(Released { id: id.clone(), at: now });
+        }
     }
 
     /// Removes whoever has not renewed in time.

@@ -101,6 +101,18 @@ fn an_ended_group_has_one_closer_at_a_time() {
 }
 
 #[test]
+fn finished_writers_are_remembered_until_newer_ones_displace_them() {
+    let mut ledger = Ledger::new("ledger".into());
+    for writer in (0..100).chain([99]) {
+        ledger.note_released(&writer.to_string().as_str().into(), at(writer));
+    }
+    ledger.expire(at(1_000_000));
+    assert!(ledger.released().map(LockId::to_string).eq((36..100).map(|n| n.to_string())));
+    ledger.note_released(&"late".into(), at(998));
+    assert!(ledger.released().map(LockId::as_str).eq(["99", "late"]));
+}
+
+#[test]
 fn format_1_opens_whole() {
     let ledger = Ledger::decode(FORMAT_1.as_bytes()).unwrap();
     assert_eq!((ledger.holders().count(), ledger.queue.len(), ledger.closing.len()), (1, 2, 1));

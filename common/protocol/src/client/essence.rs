@@ -1,0 +1,56 @@
+//! What a client's future depends on, so that a model checker can tell when it has met a client
+//! before. The checker verifies this: clients with the same essence must have the same successors.
+
+use std::time::Duration;
+
+use super::{Awaiting, Blocker, Client, Failure, Status, Task};
+use crate::id::Entropy;
+use crate::{LockId, StoreTime};
+
+impl Client {
+    /// A copy without what only spells new ids, sizes sleeps, describes others, or will be replaced
+    /// before it is read. Compare it, and never step it.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn essence(&self) -> Self {
+        let mut client = Self { entropy: Entropy::new(0), stamp: 0, ..self.clone() };
+        client.pacing.won_race();
+
+        let anonymous = |blocker: &Blocker| {
+            let (holders, ahead, now) = Default::default();
+            Blocker::Queue { holders, ahead, paused: blocker.is_pause(), now }
+        };
+        if let Status::Waiting(blocker) = &self.status {
+            let is_undoing = matches!(self.task, Task::Release(_));
+            client.status =
+                if is_undoing { Status::Waiting(anonymous(blocker)) } else { Status::Arriving };
+        }
+        if let Some(Failure::Locked(blocker)) = &mut client.failure {
+            *blocker = anonymous(blocker);
+        }
+
+        let is_writing = matches!(self.awaiting, Awaiting::LedgerWrite(_));
+        if !is_writing && !self.ledger_in_doubt {
+            client.ledger_version = None;
+        }
+        if !is_writing && self.awaiting != Awaiting::LedgerRead {
+            client.asked_at = Duration::ZERO;
+        }
+        let is_securing = matches!(self.task, Task::Probe | Task::Seed | Task::Secure(_));
+        if !is_securing {
+            (client.store_now, client.ledger_id) = (StoreTime::default(), LockId::default());
+            client.released.clear();
+        }
+        let will_check = self.status == Status::Holding || matches!(self.task, Task::Check(_));
+        if !will_check && !matches!(self.task, Task::Secure(_)) {
+            client.acquisitions.clear();
+        }
+        if !matches!(self.task, Task::Sweep(_)) {
+            client.closer_until = Duration::ZERO;
+        }
+        if self.awaiting == Awaiting::Timer {
+            client.now = Duration::ZERO;
+        }
+        client
+    }
+}

@@ -1,0 +1,93 @@
+//! What must hold. That every live waiter gets in is checked by the search.
+
+use tflatch_protocol::{Failure, Ledger, LockId, Loss, Mode};
+
+use crate::actor::Actor;
+use crate::scenario::Role;
+use crate::search::Broken;
+use crate::world::World;
+
+pub const EXCLUSION: Broken = "a writer is not alone";
+pub const SILENT_OVERLAP: Broken = "a client reports success, though a writer came between";
+pub const FOREIGN_REMOVAL: Broken = "a client removed a lock that was not its to remove";
+
+fn require(holds: bool, otherwise: Broken) -> Result<(), Broken> {
+    if holds { Ok(()) } else { Err(otherwise) }
+}
+
+/// Checks the state after a step, and notes who overlaps a writer in it.
+pub fn observe(world: &mut World) -> Result<(), Broken> {
+    let writers = world.actors.iter().filter(|actor| actor.is_writing());
+    let writers: Vec<_> = writers.map(|writer| writer.id().clone()).collect();
+    for writer in &writers {
+        require(world.locks.iter().all(|lock| lock.owner() == Some(writer)), EXCLUSION)?;
+        // One that found no state has read nothing that a writer could be changing.
+        let is_exposed = |actor: &Actor| {
+            let relies_on_lock = actor.client().is_some_and(|client| !client.is_bare());
+            let is_other = actor.id() != writer && actor.role != Role::Wrapper;
+            relies_on_lock && is_other && actor.is_holding() && !actor.overlapped
+        };
+        require(world.facts.disrupted || !world.actors.iter().any(|a| is_exposed(a)), EXCLUSION)?;
+        world.mark(is_exposed, |actor| actor.overlapped = true);
+    }
+
+    let is_excused = |owner: &LockId| {
+        world.facts.departed.contains(owner)
+            || world.actors.iter().any(|actor| actor.client().is_none() && actor.id() == owner)
+    };
+    let ours = || world.locks.iter().filter(|lock| lock.owner().is_some_and(|id| !is_excused(id)));
+    require(
+        !ours().any(|lock| lock.lacks_a_record()),
+        "our lease has no record for stock to read",
+    )?;
+
+    if !world.facts.littered && world.actors.iter().all(|actor| actor.client().is_none()) {
+        require(ours().next().is_none(), "a native lock is left behind")?;
+        require(world.ledger().is_none_or(Ledger::is_idle), "an entry is left behind")?;
+    }
+    Ok(())
+}
+
+/// On S3 a version is a hash of the content.
+pub fn version_is_new(world: &World, next: &Ledger) -> Result<(), Broken> {
+    let is_new = world.ledger().is_none_or(|ledger| ledger.nonce() != next.nonce());
+    require(is_new, "a version of the ledger can come back")
+}
+
+pub fn may_remove(world: &World, owner: &LockId, remover: &LockId) -> Result<(), Broken> {
+    let is_open = world.ledger().and_then(|l| l.group.as_ref()).is_some_and(|g| g.id == *owner);
+    let is_at_work = |actor: &Actor| actor.locks_alone() && !actor.is_leaving();
+    let is_needed = world.facts.protected.contains(owner)
+        || world.actors.iter().any(|actor| actor.id() == owner && is_at_work(actor));
+    require(!is_open && (owner == remover || !is_needed), FOREIGN_REMOVAL)
+}
+
+/// Whoever is granted the lock has nobody in front, except readers beside a reader.
+pub fn is_next(world: &World, granted: &Actor) -> Result<(), Broken> {
+    let arrivals = &world.ledger.arrivals;
+    let Some(place) = arrivals.iter().position(|id| id == granted.id()) else {
+        return require(world.facts.disrupted, "a client got the lock without queueing");
+    };
+    let reads = |id: &LockId| {
+        let mut entries = world.ledger().into_iter().flat_map(Ledger::entries);
+        entries.any(|entry| entry.id == *id && entry.mode == Mode::Shared)
+    };
+    require(place == 0 || arrivals[..=place].iter().all(reads), "a client jumped the queue")
+}
+
+pub fn outcome_is_right(
+    world: &World,
+    actor: &Actor,
+    outcome: &Result<(), Failure>,
+) -> Result<(), Broken> {
+    let scenario = world.scenario;
+    let has_rivals = scenario.roles.iter().any(|role| *role != Role::Reader);
+    match outcome {
+        Ok(()) => require(!actor.overlapped, SILENT_OVERLAP),
+        Err(Failure::Locked(_)) => {
+            require(!scenario.waits && has_rivals, "a client was refused with nobody in its way")
+        }
+        Err(Failure::Lost(Loss::StateCreated)) if !scenario.has_state => Ok(()),
+        Err(_) => require(world.facts.disrupted, "a client failed for no reason"),
+    }
+}

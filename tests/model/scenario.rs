@@ -1,0 +1,95 @@
+//! The bounds of one search: who takes part, on which store, and what may go wrong.
+
+use crate::store::Kind;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Role {
+    Reader,
+    /// A reader configured with `dynamodb_table` alone, beside others that also use a lock file.
+    TableReader,
+    /// A writer that uses the library.
+    Writer,
+    /// The wrapper around an apply. Once it has its turn, it starts stock.
+    Wrapper,
+    Stock,
+    /// Plans that hold the native lock under another ledger.
+    ForeignGroup,
+    /// `tflatch force-unlock`. Only [`Fault::ForceUnlock`] starts one.
+    Unlocker,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// A client dies.
+    Crash,
+    /// A whole lease passes, with every client wherever it happens to be.
+    Pause,
+    LostRequest,
+    LostReply,
+    /// A write times out, and lands at any later moment or never.
+    Late,
+    /// A write is answered, and a copy lands at any later moment.
+    Repeated,
+    /// A write lands twice at once, and the client hears only the second answer.
+    Resent,
+    /// A request fails for good.
+    Denied,
+    /// A client is told to stop waiting.
+    Interrupt,
+    /// A writer leaves its lock standing on purpose.
+    Lasting,
+    /// `tflatch force-unlock`, with any id that `tflatch locks` shows.
+    ForceUnlock,
+    /// Stock's `force-unlock`, on a group's lock.
+    StockUnlock,
+}
+
+impl Fault {
+    pub const ALL: &[Self] = &[
+        Self::Crash,
+        Self::Pause,
+        Self::LostRequest,
+        Self::LostReply,
+        Self::Late,
+        Self::Repeated,
+        Self::Resent,
+        Self::Denied,
+        Self::Interrupt,
+        Self::Lasting,
+        Self::ForceUnlock,
+        Self::StockUnlock,
+    ];
+}
+
+#[derive(Clone, Copy)]
+pub struct Scenario {
+    pub locks: &'static [Kind],
+    pub roles: &'static [Role],
+    /// The kinds of fault, and the most of them in one run.
+    pub faults: &'static [Fault],
+    pub budget: u8,
+    pub has_state: bool,
+    /// If not, the lock timeout is zero.
+    pub waits: bool,
+    /// If not, faults go beyond what `docs/guarantees.md` assumes.
+    pub within_assumptions: bool,
+}
+
+impl Scenario {
+    pub const fn new(roles: &'static [Role], budget: u8) -> Self {
+        Self {
+            locks: &[Kind::Record],
+            roles,
+            faults: Fault::ALL,
+            budget,
+            has_state: true,
+            waits: true,
+            within_assumptions: true,
+        }
+    }
+
+    /// Whether a delete may be assumed to find the lock as its sender last saw it.
+    pub fn assumes_prompt_deletes(&self) -> bool {
+        self.within_assumptions && self.locks.contains(&Kind::BlindDelete)
+    }
+}

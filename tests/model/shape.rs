@@ -1,0 +1,99 @@
+//! Hashing up to the spelling of names.
+//!
+//! Ids, nonces and versions are only ever compared, so two states that differ in nothing but their
+//! spelling behave alike. Without this, every retry would lead to a new state.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Deref;
+use std::rc::Rc;
+
+const UUID_LENGTH: usize = 36;
+
+/// A value's hash with its names cut out, and those names in order.
+#[derive(Default)]
+pub struct Shape {
+    rest: DefaultHasher,
+    names: Vec<u64>,
+}
+
+impl Shape {
+    pub fn of(value: &impl Hash) -> Self {
+        let mut shape = Self::default();
+        value.hash(&mut shape);
+        shape
+    }
+
+    /// Hashes the shapes together, with each name replaced by the place where it first appears.
+    pub fn fingerprint<'a>(shapes: impl Iterator<Item = &'a Self>) -> u64 {
+        let (mut hasher, mut known) = (DefaultHasher::new(), Vec::with_capacity(32));
+        for shape in shapes {
+            hasher.write_u64(shape.finish());
+            for name in &shape.names {
+                let place = known.iter().position(|known| known == name).unwrap_or_else(|| {
+                    known.push(*name);
+                    known.len() - 1
+                });
+                hasher.write_u8(place as u8);
+            }
+        }
+        hasher.finish()
+    }
+
+    fn name(&mut self, name: &[u8]) {
+        let mut hasher = DefaultHasher::new();
+        hasher.write(name);
+        self.names.push(hasher.finish());
+        self.rest.write_u8(b'$');
+    }
+}
+
+impl Hasher for Shape {
+    fn write(&mut self, mut bytes: &[u8]) {
+        let is_uuid = |text: &[u8]| [8, 13, 18, 23].iter().all(|dash| text[*dash] == b'-');
+        while let Some(start) = bytes.windows(UUID_LENGTH).position(is_uuid) {
+            self.rest.write(&bytes[..start]);
+            self.name(&bytes[start..start + UUID_LENGTH]);
+            bytes = &bytes[start + UUID_LENGTH..];
+        }
+        // To a client, the time in a lock record is one more name.
+        let is_time = bytes.len() >= 20 && bytes[10] == b'T' && bytes.ends_with(b"Z");
+        if is_time { self.name(bytes) } else { self.rest.write(bytes) }
+    }
+
+    fn finish(&self) -> u64 {
+        self.rest.finish()
+    }
+}
+
+/// A value that many states share, with its shape worked out once.
+pub struct Shaped<T>(Rc<(T, Shape)>);
+
+impl<T: Hash> Shaped<T> {
+    pub fn new(value: T) -> Self {
+        let shape = Shape::of(&value);
+        Self(Rc::new((value, shape)))
+    }
+
+    pub fn shape(&self) -> &Shape {
+        &self.0.1
+    }
+}
+
+impl<T> Clone for Shaped<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Deref for Shaped<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0.0
+    }
+}
+
+/// A name in the form that [`Shape`] recognises.
+pub fn name(number: u64) -> String {
+    format!("00000000-0000-0000-0000-{number:012x}")
+}

@@ -1,0 +1,335 @@
+//! Everything that can happen next.
+
+use std::hash::Hasher;
+
+use tflatch_protocol::{Action, Departure, Event, LockId, NativeOp, Survey, Target};
+
+use crate::actor::{Actor, LEASE, Program};
+use crate::promises;
+use crate::scenario::{Fault, Role};
+use crate::search::{Broken, Fairness, System};
+use crate::shape::{Shape, Shaped};
+use crate::stock::Phase;
+use crate::store::Kind;
+use crate::world::{Sent, World};
+
+/// An index is into [`World::actors`], unless it says otherwise.
+#[derive(Clone, Copy, Debug)]
+pub enum Step {
+    /// The actor makes its next request, waking up first if need be.
+    Request(usize),
+    /// The holder has finished its work.
+    Leave(usize),
+    /// The write with this index lands.
+    Land(usize),
+    /// One lease passes, in which the living renew theirs.
+    OutwaitTheDead,
+    /// A person frees the locks of the departed writer with this index.
+    Rescue(usize),
+    /// For a force-unlock, the index is of its target.
+    Fault(Fault, usize),
+}
+
+impl System for World {
+    type Step = Step;
+
+    fn steps(&self) -> Vec<(Step, Fairness)> {
+        let mut steps = Vec::new();
+        for (slot, actor) in self.actors.iter().enumerate() {
+            if actor.is_holding() && actor.is_asleep() {
+                steps.push((Step::Request(slot), Fairness::Optional));
+                if self.actors.iter().all(|other| other.parent() != Some(actor.id())) {
+                    steps.push((Step::Leave(slot), Fairness::Process(slot)));
+                }
+            } else {
+                steps.push((Step::Request(slot), Fairness::Process(slot)));
+            }
+        }
+        steps.extend((0..self.in_flight.len()).map(|sent| (Step::Land(sent), Fairness::Optional)));
+        if self.waits_for_the_dead() {
+            steps.push((Step::OutwaitTheDead, Fairness::Inevitable));
+        }
+        for (index, id) in self.facts.departed.iter().enumerate() {
+            if self.locks.iter().any(|lock| lock.owner() == Some(id)) && !self.must_not_stall() {
+                steps.push((Step::Rescue(index), Fairness::Inevitable));
+            }
+        }
+        for &fault in self.scenario.faults.iter().filter(|_| self.facts.faults_left > 0) {
+            let victims = self.victims(fault).into_iter();
+            steps.extend(victims.map(|index| (Step::Fault(fault, index), Fairness::Optional)));
+        }
+        // With the faults first, a counterexample comes to the point sooner.
+        steps.reverse();
+        steps
+    }
+
+    fn after(&self, step: Step) -> Result<Self, Broken> {
+        let mut world = self.clone();
+        world.take(step)?;
+        world.refuse_doomed_writes()?;
+        promises::observe(&mut world)?;
+
+        // Actors of one role are interchangeable. Those who can be on a cycle are in the ledger.
+        let arrivals = world.ledger.clone();
+        let place = |actor: &Actor| arrivals.arrivals.iter().position(|id| id == actor.id());
+        world.actors.sort_by_key(|a| (a.role, a.parent().is_some(), place(a), a.shape().finish()));
+        Ok(world)
+    }
+
+    fn fingerprint(&self) -> u64 {
+        let facts = Shape::of(&(&self.facts, self.actors.len()));
+        let shapes = [&facts, self.ledger.shape(), self.locks.shape()].into_iter();
+        let actors = self.actors.iter().map(Shaped::shape);
+        Shape::fingerprint(shapes.chain(actors).chain(self.in_flight.iter().map(Shaped::shape)))
+    }
+
+    /// Stock may be left waiting for the next tflatch run.
+    fn may_rest(&self) -> bool {
+        self.actors.iter().all(|actor| actor.client().is_none())
+    }
+
+    fn describe(&self, step: Step) -> String {
+        let (what, slot) = match step {
+            Step::Request(slot) => (String::new(), slot),
+            Step::Leave(slot) => (" leaves".to_owned(), slot),
+            Step::Fault(Fault::ForceUnlock, index) => {
+                return format!("ForceUnlock {:?}", self.targets()[index]);
+            }
+            Step::Fault(fault @ (Fault::Pause | Fault::StockUnlock), _) => {
+                return format!("{fault:?}");
+            }
+            Step::Fault(fault, slot) => (format!(" ({fault:?})"), slot),
+            Step::Land(sent) => return format!("lands: {}", summary(&self.in_flight[sent].action)),
+            Step::OutwaitTheDead | Step::Rescue(_) => return format!("{step:?}"),
+        };
+        let actor = self.awake(slot);
+        let doing = match &actor.program {
+            Program::Ours(_, action) => summary(action),
+            Program::Stock(stock) => format!("{:?}", stock.phase),
+        };
+        let doing = if matches!(step, Step::Leave(_)) { "" } else { &doing };
+        format!("{:?} {}{what}: {doing}", actor.role, actor.number)
+    }
+}
+
+fn summary(action: &Action) -> String {
+    match action {
+        Action::WriteLedger { ledger, .. } => {
+            let counts = (ledger.holders().count(), ledger.queue.len(), ledger.closing.len());
+            format!("WriteLedger with (holders, waiters, closers) = {counts:?}")
+        }
+        Action::Native { lock, op } => {
+            let op: String =
+                format!("{op:?}").chars().take_while(char::is_ascii_alphabetic).collect();
+            format!("{op} lock {lock}")
+        }
+        _ => format!("{action:?}"),
+    }
+}
+
+impl World {
+    /// The actor as it is when it makes its next request.
+    fn awake(&self, slot: usize) -> Actor {
+        let mut actor = Actor::clone(&self.actors[slot]);
+        while let Program::Ours(client, action @ Action::Sleep(_)) = &mut actor.program {
+            *action = client.step(self.facts.now, Event::Woke);
+        }
+        actor
+    }
+
+    fn waits_for_the_dead(&self) -> bool {
+        let Some(ledger) = self.ledger().filter(|_| self.facts.lease_is_owed) else { return false };
+        let is_dead = |id: &LockId| self.actors.iter().all(|actor| actor.id() != id);
+        let is_idle = |actor: &Actor| {
+            let is_new = !actor.is_leaving() && !self.ledger.arrivals.contains(actor.id());
+            actor.is_asleep()
+                || actor.action().is_none_or(|action| is_new && *action == Action::ReadLedger)
+        };
+        let closers = ledger.closing.iter().map(|closing| &closing.closer);
+        self.ledger.arrivals.iter().chain(closers).any(is_dead)
+            && self.actors.iter().all(|actor| is_idle(actor))
+    }
+
+    /// Whether a delete is under way that is assumed to arrive before anything else removes the lock.
+    fn must_not_stall(&self) -> bool {
+        self.scenario.assumes_prompt_deletes() && self.actors.iter().any(|a| a.is_about_to_delete())
+    }
+
+    /// What `tflatch force-unlock` could be given now.
+    fn targets(&self) -> Vec<Target> {
+        let native = self.locks.iter().map(|lock| lock.holder()).collect();
+        let survey = Survey { native, ledger: self.ledger().cloned(), now: self.store_time() };
+        let owners = self.locks.iter().filter_map(|lock| lock.owner());
+        let mut targets = Vec::new();
+        for target in self.ledger.arrivals.iter().chain(owners).filter_map(|id| survey.resolve(id))
+        {
+            let is_live = self.actors.iter().any(|a| a.locks_alone() && a.id() == target.id());
+            let races_a_delete = is_live && target.is_native();
+            if !(targets.contains(&target)
+                || races_a_delete && self.scenario.assumes_prompt_deletes())
+            {
+                targets.push(target);
+            }
+        }
+        targets
+    }
+
+    /// The indices that go with `fault` in a step.
+    fn victims(&self, fault: Fault) -> Vec<usize> {
+        let is_prompt = self.scenario.assumes_prompt_deletes();
+        let actors = |applies: &dyn Fn(&Actor) -> bool| {
+            (0..self.actors.len()).filter(|slot| applies(&self.actors[*slot])).collect()
+        };
+        let once_if = |applies: bool| (0..usize::from(applies)).collect();
+        match fault {
+            Fault::Crash => actors(&|_| true),
+            Fault::Pause => once_if(!self.must_not_stall()),
+            Fault::LostRequest | Fault::Denied => actors(&|actor| actor.client().is_some()),
+            Fault::LostReply | Fault::Resent => actors(&is_about_to_write),
+            Fault::Late | Fault::Repeated => {
+                actors(&|a| is_about_to_write(a) && !(is_prompt && a.is_about_to_delete()))
+            }
+            Fault::Interrupt => actors(&|a| a.is_asleep() && !a.is_holding() && !a.is_leaving()),
+            Fault::Lasting => {
+                actors(&|a| a.role == Role::Writer && a.is_asleep() && a.is_holding())
+            }
+            Fault::ForceUnlock => (0..self.targets().len()).collect(),
+            Fault::StockUnlock => once_if(!is_prompt && self.group_in_lock().is_some()),
+        }
+    }
+
+    fn group_in_lock(&self) -> Option<LockId> {
+        let record = self.locks[0].holder()?.record.filter(|record| record.is_shared())?;
+        self.actors.iter().all(|actor| *actor.id() != record.id).then_some(record.id)
+    }
+
+    fn take(&mut self, step: Step) -> Result<(), Broken> {
+        match step {
+            Step::Request(slot) => self.request(slot, None),
+            Step::Leave(slot) if self.actors[slot].role == Role::Wrapper => {
+                self.tell_to_leave(slot, Departure::Unchecked)
+            }
+            Step::Leave(slot) => self.tell_to_leave(slot, Departure::Checked),
+            Step::Land(sent) => {
+                let sent = self.in_flight.remove(sent);
+                self.answer(&sent).map(drop)
+            }
+            Step::OutwaitTheDead => self.outwait_the_dead(),
+            Step::Rescue(index) => {
+                self.free(&self.facts.departed[index].clone());
+                Ok(())
+            }
+            Step::Fault(fault, index) => self.suffer(fault, index),
+        }
+    }
+
+    fn suffer(&mut self, fault: Fault, index: usize) -> Result<(), Broken> {
+        use Fault::*;
+        self.facts.faults_left -= 1;
+        self.facts.disrupted |=
+            matches!(fault, Pause | Denied | Interrupt | ForceUnlock | StockUnlock);
+        self.facts.littered |= matches!(fault, Late | Repeated);
+        match fault {
+            Crash => {
+                let actor = self.actors.remove(index);
+                self.bury(&actor);
+            }
+            Pause => self.facts.now += LEASE,
+            Interrupt => self.tell_to_leave(index, Departure::Unchecked)?,
+            Lasting => {
+                self.facts.departed.push(self.actors[index].id().clone());
+                self.facts.protected.push(self.actors[index].id().clone());
+                self.tell_to_leave(index, Departure::Lasting)?;
+            }
+            ForceUnlock => {
+                let target = self.targets().swap_remove(index);
+                let unlocker = Actor::unlocker(target, self.fresh(), self.scenario);
+                self.put_back(unlocker)?;
+            }
+            StockUnlock => self.free(&self.group_in_lock().expect("a group's lock")),
+            _ => self.request(index, Some(fault))?,
+        }
+        Ok(())
+    }
+
+    /// As stock's force-unlock does.
+    fn free(&mut self, owner: &LockId) {
+        self.change_locks(|locks, fresh| {
+            for lock in locks.iter_mut().filter(|lock| lock.owner() == Some(owner)) {
+                lock.set_record(None, fresh);
+                lock.set_lease(None);
+            }
+        });
+    }
+
+    fn tell_to_leave(&mut self, slot: usize, how: Departure) -> Result<(), Broken> {
+        let mut actor = Actor::clone(&self.actors.remove(slot));
+        if actor.is_writing() {
+            self.write_state();
+        }
+        self.deliver(&mut actor, Event::Leave(how))?;
+        self.put_back(actor)
+    }
+
+    fn request(&mut self, slot: usize, fault: Option<Fault>) -> Result<(), Broken> {
+        let mut actor = self.awake(slot);
+        self.actors.remove(slot);
+        match &mut actor.program {
+            Program::Stock(stock) => {
+                // On Azure it needs a blob before it can lock.
+                let needs_blob = !self.facts.has_state && self.locks[0].kind == Kind::Lease;
+                if stock.phase == Phase::Apply && !actor.forced || needs_blob {
+                    self.write_state();
+                }
+                self.change_locks(|locks, fresh| stock.step(locks, fresh));
+            }
+            Program::Ours(_, Action::Done(_)) => {}
+            Program::Ours(client, action) => {
+                let sent =
+                    Sent { role: actor.role, sender: client.id().clone(), action: action.clone() };
+                let event = self.send(sent, fault)?;
+                self.deliver(&mut actor, event)?;
+            }
+        }
+        self.put_back(actor)
+    }
+
+    fn send(&mut self, sent: Sent, fault: Option<Fault>) -> Result<Event, Broken> {
+        let silence = Event::Failed { transient: true };
+        if matches!(fault, Some(Fault::Late | Fault::Repeated)) {
+            self.in_flight.push(Shaped::new(sent.clone()));
+        }
+        match fault {
+            Some(Fault::LostRequest | Fault::Late) => Ok(silence),
+            Some(Fault::Denied) => Ok(Event::Failed { transient: false }),
+            Some(Fault::LostReply) => self.answer(&sent).map(|_| silence),
+            Some(Fault::Resent) => self.answer(&sent).and_then(|_| self.answer(&sent)),
+            _ => self.answer(&sent),
+        }
+    }
+
+    fn outwait_the_dead(&mut self) -> Result<(), Broken> {
+        const MAX_REQUESTS: usize = 40;
+        self.facts.lease_is_owed = false;
+        self.facts.now += LEASE / 2;
+        let sleepers = self.actors.iter().filter(|actor| actor.is_asleep());
+        for number in sleepers.map(|actor| actor.number).collect::<Vec<_>>() {
+            for request in 0..MAX_REQUESTS {
+                let is_busy =
+                    |a: &Shaped<Actor>| a.number == number && (request == 0 || !a.is_asleep());
+                let Some(slot) = self.actors.iter().position(is_busy) else { break };
+                self.request(slot, None)?;
+                promises::observe(self)?;
+            }
+        }
+        self.facts.now += LEASE / 2;
+        Ok(())
+    }
+}
+
+fn is_about_to_write(actor: &Actor) -> bool {
+    match actor.action() {
+        Some(Action::Native { op, .. }) => !matches!(op, NativeOp::Read | NativeOp::ReadAs(_)),
+        action => matches!(action, Some(Action::WriteLedger { .. } | Action::CreateState)),
+    }
+}

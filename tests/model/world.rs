@@ -1,0 +1,228 @@
+//! The store and everyone who uses it, and the effect of one request.
+//!
+//! A request and its reply are one step. Nobody can tell a slow reply from a slow next request.
+
+use std::time::Duration;
+
+use tflatch_protocol::{
+    Action, Event, Ledger, LockId, Snapshot, StoreTime, Version, Written,
+};
+
+use crate::actor::{Actor, Program, skipped_locks};
+use crate::promises;
+use crate::scenario::{Role, Scenario};
+use crate::search::Broken;
+use crate::shape::Shaped;
+use crate::stock::Phase;
+use crate::store::Lock;
+
+#[derive(Clone)]
+pub struct World {
+    pub scenario: &'static Scenario,
+    pub ledger: Shaped<Stored>,
+    pub locks: Shaped<Vec<Lock>>,
+    /// Those who have neither finished nor died.
+    pub actors: Vec<Shaped<Actor>>,
+    /// Writes that may yet land.
+    pub in_flight: Vec<Shaped<Sent>>,
+    pub facts: Facts,
+    /// The source of new names.
+    counter: u64,
+}
+
+#[derive(Clone, Default, Hash)]
+pub struct Stored {
+    pub ledger: Option<Box<Ledger>>,
+    /// Its entries in the order in which they appeared, kept apart from the code that is checked.
+    pub arrivals: Vec<LockId>,
+}
+
+#[derive(Clone, Hash)]
+pub struct Sent {
+    pub role: Role,
+    pub sender: LockId,
+    pub action: Action,
+}
+
+#[derive(Clone, Default, Hash)]
+pub struct Facts {
+    pub now: Duration,
+    pub has_state: bool,
+    pub faults_left: u8,
+    /// Writers that may have gone without their locks. A person frees those in the end.
+    pub departed: Vec<LockId>,
+    /// Those of them that died at work or meant their locks to last. Nobody else may free theirs.
+    pub protected: Vec<LockId>,
+    /// Someone has gone without leaving the ledger, so others may have to wait for one lease.
+    pub lease_is_owed: bool,
+    /// Something has happened for which a live client may fail.
+    pub disrupted: bool,
+    /// Something has happened that may leave a lock to the next run.
+    pub littered: bool,
+}
+
+impl World {
+    pub fn new(scenario: &'static Scenario) -> Self {
+        let Scenario { has_state, budget, .. } = *scenario;
+        let actor = |(role, number): (&Role, u64)| Shaped::new(Actor::new(*role, number, scenario));
+        let locks = scenario.locks.iter().map(|kind| Lock::new(*kind, has_state));
+        Self {
+            scenario,
+            ledger: Shaped::new(Stored::default()),
+            locks: Shaped::new(locks.collect()),
+            actors: scenario.roles.iter().zip(1..).map(actor).collect(),
+            in_flight: Vec::new(),
+            facts: Facts { has_state, faults_left: budget, ..Facts::default() },
+            counter: scenario.roles.len() as u64,
+        }
+    }
+
+    pub fn fresh(&mut self) -> u64 {
+        self.counter += 1;
+        self.counter
+    }
+
+    pub fn ledger(&self) -> Option<&Ledger> {
+        self.ledger.ledger.as_deref()
+    }
+
+    pub fn version(&self) -> Option<Version> {
+        self.ledger().map(|ledger| Version::new(ledger.nonce()))
+    }
+
+    pub fn store_time(&self) -> StoreTime {
+        StoreTime::from_unix(self.facts.now)
+    }
+
+    pub fn change_locks<T>(&mut self, change: impl FnOnce(&mut [Lock], u64) -> T) -> T {
+        let mut locks = self.locks.to_vec();
+        let result = change(&mut locks, self.fresh());
+        self.locks = Shaped::new(locks);
+        result
+    }
+
+    /// Changes each actor for which `applies` holds.
+    pub fn mark(&mut self, applies: impl Fn(&Actor) -> bool, change: impl Fn(&mut Actor)) {
+        for shared in self.actors.iter_mut().filter(|actor| applies(actor)) {
+            let mut actor = Actor::clone(shared);
+            change(&mut actor);
+            *shared = Shaped::new(actor);
+        }
+    }
+
+    /// Lets the store answer a request.
+    pub fn answer(&mut self, sent: &Sent) -> Result<Event, Broken> {
+        Ok(match &sent.action {
+            Action::ReadLedger => {
+                let stored = self.ledger.ledger.clone().zip(self.version());
+                Event::Ledger(Snapshot { stored, now: self.store_time() })
+            }
+            Action::WriteLedger { over, .. } if *over != self.version() => {
+                Event::Written(Written::Rejected)
+            }
+            Action::WriteLedger { ledger, .. } => Event::Written(self.replace_ledger(ledger)?),
+            Action::ProbeState => Event::Probed { is_new: !self.facts.has_state },
+            Action::CreateState if self.facts.has_state => Event::Written(Written::Rejected),
+            Action::CreateState => {
+                self.write_state();
+                Event::Written(Written::Applied(Version::new("state")))
+            }
+            Action::Native { lock, op } => {
+                let lock = lock + skipped_locks(sent.role);
+                if let Some(event) = self.locks[lock].read(op) {
+                    return Ok(event);
+                }
+                let before = self.locks[lock].owner().cloned();
+                let written = self.change_locks(|locks, fresh| locks[lock].write(op, fresh));
+                if let Some(owner) = before.filter(|_| self.locks[lock].owner().is_none()) {
+                    self.on_removal(&owner, sent)?;
+                }
+                Event::Written(written)
+            }
+            Action::Sleep(_) | Action::Done(_) => unreachable!("not a request"),
+        })
+    }
+
+    fn replace_ledger(&mut self, ledger: &Ledger) -> Result<Written, Broken> {
+        promises::version_is_new(self, ledger)?;
+        let listed: Vec<_> = ledger.entries().map(|entry| &entry.id).collect();
+        let known = &self.ledger.arrivals;
+        let stayed = known.iter().filter(|id| listed.contains(id));
+        let arrived = listed.iter().copied().filter(|id| !known.contains(id));
+        let arrivals = stayed.chain(arrived).cloned().collect();
+        self.ledger = Shaped::new(Stored { ledger: Some(Box::new(ledger.clone())), arrivals });
+        Ok(Written::Applied(Version::new(ledger.nonce())))
+    }
+
+    fn on_removal(&mut self, owner: &LockId, sent: &Sent) -> Result<(), Broken> {
+        if sent.role == Role::Unlocker && sent.sender == *owner {
+            self.mark(|actor| actor.locks_alone() && actor.id() == owner, |a| a.forced = true);
+        }
+        promises::may_remove(self, owner, &sent.sender)
+    }
+
+    pub fn write_state(&mut self) {
+        self.change_locks(|locks, fresh| locks[0].touch(fresh));
+        if !std::mem::replace(&mut self.facts.has_state, true) {
+            let is_reading =
+                |actor: &Actor| actor.is_holding() && actor.client().is_some_and(|c| c.is_bare());
+            self.mark(is_reading, |actor| actor.overlapped = true);
+        }
+    }
+
+    /// Gives an actor, which has been taken out of the world, the answer to its last action.
+    pub fn deliver(&mut self, actor: &mut Actor, event: Event) -> Result<(), Broken> {
+        let was_holding = actor.is_holding();
+        if let Event::Failed { transient } = event {
+            actor.cut_off |= actor.is_leaving() && (!transient || !self.facts.now.is_zero());
+        }
+        let Program::Ours(client, action) = &mut actor.program else { unreachable!("not ours") };
+        *action = client.step(self.facts.now, event);
+        if actor.is_holding() && !was_holding {
+            promises::is_next(self, actor)?;
+            if actor.role == Role::Wrapper {
+                let terraform = Actor::started_by(actor.id(), self.fresh());
+                self.actors.push(Shaped::new(terraform));
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns an actor to the world, unless it has finished.
+    pub fn put_back(&mut self, actor: Actor) -> Result<(), Broken> {
+        match &actor.program {
+            Program::Ours(_, Action::Done(outcome)) => {
+                promises::outcome_is_right(self, &actor, outcome)?;
+                if actor.cut_off {
+                    self.bury(&actor);
+                }
+            }
+            Program::Stock(stock) if stock.phase == Phase::Done => {}
+            _ => self.actors.push(Shaped::new(actor)),
+        }
+        Ok(())
+    }
+
+    /// For an actor that has gone without giving everything back.
+    pub fn bury(&mut self, actor: &Actor) {
+        (self.facts.lease_is_owed, self.facts.littered) = (true, true);
+        if actor.locks_alone() {
+            self.facts.departed.push(actor.id().clone());
+            self.facts.protected.extend((!actor.is_leaving()).then(|| actor.id().clone()));
+        }
+    }
+
+    /// A write over a version that has gone is refused whenever it lands, so only one moment needs
+    /// to be explored: now.
+    pub fn refuse_doomed_writes(&mut self) -> Result<(), Broken> {
+        let version = self.version();
+        let is_doomed = |action: &Action| matches!(action, Action::WriteLedger { over, .. } if *over != version);
+        self.in_flight.retain(|sent| !is_doomed(&sent.action));
+        while let Some(slot) = self.actors.iter().position(|a| a.action().is_some_and(is_doomed)) {
+            let mut actor = Actor::clone(&self.actors.remove(slot));
+            self.deliver(&mut actor, Event::Written(Written::Rejected))?;
+            self.put_back(actor)?;
+        }
+        Ok(())
+    }
+}
