@@ -21,6 +21,8 @@ pub use config::BackendConfig;
 pub use doctor::{Check, Verdict};
 pub use error::{Error, ErrorKind, Result};
 pub use interrupt::Interrupt;
+#[doc(hidden)]
+pub use lock::host::{Host, on_host};
 pub use lock::{ExclusiveLock, LockOptions, LockReport, Participant, SharedLock, Turn, Wait};
 pub use state::{Digests, Overwrite, State, StateFile, StateReader};
 pub use tflatch_protocol::{LockId, LockInfo, Mode, Version};

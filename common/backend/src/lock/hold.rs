@@ -82,7 +82,7 @@ impl Hold {
 }
 
 pub(super) fn seed() -> u128 {
-    uuid::Uuid::new_v4().as_u128()
+    super::host::current().seed()
 }
 
 pub(super) async fn join<T>(task: JoinHandle<Result<T>>) -> Result<T> {

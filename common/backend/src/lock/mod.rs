@@ -4,6 +4,7 @@ mod driver;
 mod explain;
 mod force;
 mod hold;
+pub(crate) mod host;
 mod options;
 mod report;
 pub(crate) mod requests;

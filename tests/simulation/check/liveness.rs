@@ -1,0 +1,136 @@
+//! What must happen, and in which order.
+
+use std::ops::Range;
+
+use tflatch_backend::{ErrorKind, Mode};
+
+use super::{Facts, Life, Verdict, ensure};
+use crate::history::{Event, client_named};
+use crate::plan::{PATIENT, secs};
+
+/// Whoever loses its entry starts again at the back, so only those who kept theirs are compared.
+pub fn arrival_order_is_kept(facts: &Facts) -> Verdict {
+    let kept_place = |life: &&Life| life.listed.is_some() && !facts.was_evicted(life);
+    let queued: Vec<_> = facts.lives.iter().filter(kept_place).collect();
+    for first in queued.iter().filter(|life| life.admitted.is_some()) {
+        for later in queued.iter().filter(|life| life.listed > first.listed) {
+            let go_together = first.is_reader() && later.is_reader();
+            ensure!(
+                go_together || later.admitted.is_none() || later.admitted > first.admitted,
+                "arrival order was broken: client {} overtook client {}",
+                later.index,
+                first.index
+            );
+        }
+    }
+    Ok(())
+}
+
+pub fn healthy_clients_keep_their_locks(facts: &Facts) -> Verdict {
+    for life in &facts.lives {
+        let client = life.index;
+        ensure!(
+            !life.is_healthy() || !facts.was_evicted(life),
+            "a healthy client lost its lease: client {client}"
+        );
+        let kept_its_entry = !life.robbed && !facts.was_evicted(life);
+        for (call, outcome) in [("write", life.wrote), ("release", life.released)] {
+            let Some(Err(kind)) = outcome else { continue };
+            let is_explained = match kind {
+                ErrorKind::Unavailable => may_give_up(life),
+                ErrorKind::LockLost if life.is_reader() => {
+                    !kept_its_entry || life.bare && state_appeared(facts, life)
+                }
+                ErrorKind::LockLost => life.robbed,
+                // Somebody who was robbed, or was cut off while writing, can write at any time.
+                ErrorKind::Conflict => facts.lives.iter().any(|other| {
+                    !other.is_reader() && (other.robbed || other.met_faults && other.index != client)
+                }),
+                _ => false,
+            };
+            ensure!(is_explained, "a holder failed for no reason: client {client}, {call}, {kind:?}");
+        }
+    }
+    Ok(())
+}
+
+/// Standing still is no reason: the store has not failed.
+fn may_give_up(life: &Life) -> bool {
+    life.met_faults
+}
+
+fn state_appeared(facts: &Facts, reader: &Life) -> bool {
+    let since_arrival = &facts.history[reader.arrived.unwrap_or(0)..];
+    since_arrival.iter().any(|record| matches!(record.event, Event::StateStored(_)))
+}
+
+/// So every live waiter with patience gets in, and readers never refuse each other.
+pub fn refusals_have_a_reason(facts: &Facts) -> Verdict {
+    if let Some(hung) = facts.history.iter().find(|record| record.event == Event::Hung) {
+        return Err(format!("a client never ended: {hung}"));
+    }
+    for life in &facts.lives {
+        let (Some(arrived), Some((refused, kind))) = (life.arrived, life.refused) else { continue };
+        let is_explained = match kind {
+            ErrorKind::Locked => {
+                life.plan.timeout < PATIENT
+                    && facts.time(refused) - facts.time(arrived) + last_pause(life) >= life.plan.timeout
+                    && (!life.is_reader() || met_a_writer(facts, arrived..refused))
+            }
+            ErrorKind::Interrupted => life.plan.stops_after.is_some() || life.robbed,
+            ErrorKind::Unavailable => may_give_up(life),
+            _ => false,
+        };
+        ensure!(is_explained, "a waiter was refused for no reason: {}", facts.history[refused]);
+    }
+    Ok(())
+}
+
+/// Stock gives up as soon as its next attempt would come too late.
+fn last_pause(life: &Life) -> std::time::Duration {
+    secs(if life.runs_stock() { 16 } else { 0 })
+}
+
+fn met_a_writer(facts: &Facts, wait: Range<usize>) -> bool {
+    let later = facts.ledgers.iter().filter(|(stored, _)| wait.contains(stored));
+    let ledgers = facts.ledger_at(wait.start).into_iter().chain(later.map(|(_, ledger)| *ledger));
+    ledgers.flat_map(|ledger| ledger.entries()).any(|entry| entry.mode == Mode::Exclusive)
+        || facts.tenures.iter().any(|tenure| {
+            let freed = tenure.freed.map_or(usize::MAX, |(moment, _)| moment);
+            !tenure.shared && tenure.taken < wait.end && wait.start < freed
+        })
+}
+
+/// While a healthy client waits, no entry outlasts its lease by more than a poll and a few races.
+pub fn the_dead_block_for_one_lease(facts: &Facts) -> Verdict {
+    let slack = secs(3) + facts.plan.latency * 40 + facts.plan.store.write_interval * 30;
+    for pair in facts.ledgers.windows(2) {
+        let [(_, ledger), (replaced, _)] = pair else { continue };
+        let earlier = facts.time(*replaced).saturating_sub(slack);
+        let Some(dead) = ledger.entries().find(|entry| entry.expired(facts.store_time(earlier)))
+        else {
+            continue;
+        };
+        let waiters = ledger.queue.iter().map(|entry| &facts.lives[client_named(&entry.who)]);
+        for waiter in waiters.filter(|life| life.is_healthy()) {
+            ensure!(
+                waiter.listed.is_some_and(|listed| facts.time(listed) >= earlier),
+                "an expired entry blocked a waiter: {} blocked client {} until {}",
+                dead.who,
+                waiter.index,
+                facts.history[*replaced]
+            );
+        }
+    }
+    Ok(())
+}
+
+/// The janitor has freed what the promises leave to a person, and the latecomer has come and gone.
+pub fn nothing_is_left_behind(facts: &Facts) -> Verdict {
+    if let Some(tenure) = facts.tenures.iter().find(|tenure| tenure.freed.is_none()) {
+        return Err(format!("a lock was left behind: {}", facts.history[tenure.taken]));
+    }
+    let is_idle = facts.ledgers.last().is_some_and(|(_, ledger)| ledger.is_idle());
+    ensure!(is_idle, "an entry was left behind: the last ledger is not idle");
+    Ok(())
+}

@@ -1,0 +1,134 @@
+//! What must never happen.
+
+use super::facts::Tenure;
+use super::{Facts, Life, Verdict, ensure};
+use crate::history::{Event, Unlock};
+
+pub fn no_foreign_lock_is_removed(facts: &Facts) -> Verdict {
+    for tenure in &facts.tenures {
+        let Some((moment, unlock)) = tenure.freed else { continue };
+        ensure!(
+            may_free(facts, tenure, moment) || is_known_limit(facts, moment, unlock),
+            "a foreign lock was removed: {}",
+            facts.history[moment]
+        );
+    }
+    Ok(())
+}
+
+fn may_free(facts: &Facts, tenure: &Tenure, moment: usize) -> bool {
+    let ledger = facts.ledger_at(moment);
+    if tenure.shared {
+        let open = ledger.and_then(|ledger| ledger.group.as_ref());
+        return open.is_none_or(|group| group.id != *tenure.id);
+    }
+    let owner = facts.actor(tenure.taken);
+    let is_forced = |id| facts.forced_ids.get(id).is_some_and(|since| *since < moment);
+    // A library writer's request can land after it has given the lock up for good.
+    let has_given_up = owner.hold.as_ref().map_or(!owner.crashed, |hold| hold.end < moment)
+        && !owner.runs_stock()
+        && ledger.is_some_and(|ledger| ledger.entries().all(|entry| entry.id != *tenure.id));
+    let is_own = facts.actor(moment).index == owner.index && !owner.holds_at(moment);
+    is_own || has_given_up || owner.ids.iter().any(is_forced)
+}
+
+/// Where the store ignores conditions on a delete, two deletes of one lock can hit the next. That is
+/// the documented limit only if one of them was delayed, or was part of a force-unlock.
+fn is_known_limit(facts: &Facts, moment: usize, unlock: &Unlock) -> bool {
+    let Some(meant) = &unlock.meant else { return false };
+    let same_lock = facts.tenures.iter().filter(|t| t.lock == unlock.lock && t.id == meant);
+    let earlier = same_lock.filter_map(|tenure| tenure.freed).filter(|(freed, _)| *freed < moment);
+    earlier.chain([(moment, unlock)]).any(|(moment, delete)| {
+        let is_itself_a_hit = delete.meant.is_some() && !std::ptr::eq(delete, unlock);
+        delete.delayed || facts.actor(moment).forces() || is_itself_a_hit
+    })
+}
+
+pub fn no_entry_is_removed_early(facts: &Facts) -> Verdict {
+    for eviction in &facts.evictions {
+        let is_forced = facts.actor(eviction.moment).forces() && facts.lives[eviction.victim].robbed;
+        ensure!(
+            eviction.had_expired || is_forced,
+            "an entry was removed within its lease: client {}, by {}",
+            eviction.victim,
+            facts.history[eviction.moment]
+        );
+    }
+    Ok(())
+}
+
+/// Two may believe that they hold the lock only if one has had it taken away, and is told so.
+pub fn writers_are_alone(facts: &Facts) -> Verdict {
+    let holders = || facts.lives.iter().filter(|life| life.hold.is_some() && !life.bare);
+    let was_ousted = |life: &Life| life.robbed || life.is_reader() && facts.was_evicted(life);
+    let is_told = |life: &Life| life.released != Some(Ok(()));
+    for writer in holders().filter(|life| !life.is_reader()) {
+        for other in holders().filter(|other| other.index != writer.index) {
+            let (Some(a), Some(b)) = (&writer.hold, &other.hold) else { continue };
+            if a.end <= b.start || b.end <= a.start {
+                continue;
+            }
+            let (pair, clients) = ([writer, other], [writer.index, other.index]);
+            ensure!(pair.into_iter().any(was_ousted), "exclusion was broken: clients {clients:?}");
+            ensure!(
+                pair.into_iter().any(|life| was_ousted(life) && is_told(life)),
+                "an overlap was silent: clients {clients:?}"
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Whether a write of this client's can land outside its lock: it was robbed, or could not learn
+/// what became of the write.
+fn may_write_astray(writer: &Life) -> bool {
+    writer.robbed || !writer.runs_stock() && writer.met_faults && writer.wrote != Some(Ok(()))
+}
+
+fn writes<'a>(facts: &'a Facts) -> impl Iterator<Item = (usize, u64)> + 'a {
+    facts.history.iter().enumerate().filter_map(|(moment, record)| match record.event {
+        Event::StateStored(counter) => Some((moment, counter?)),
+        _ => None,
+    })
+}
+
+/// This also covers readers of a new state, which hold no native lock.
+pub fn confirmed_reads_saw_no_write(facts: &Facts) -> Verdict {
+    for (moment, _) in writes(facts).filter(|(moment, _)| !may_write_astray(facts.actor(*moment))) {
+        for reader in facts.lives.iter().filter(|life| life.is_reader() && life.holds_at(moment)) {
+            ensure!(
+                reader.released != Some(Ok(())),
+                "an overlap was silent: client {} read during {}",
+                reader.index,
+                facts.history[moment]
+            );
+        }
+    }
+    Ok(())
+}
+
+pub fn no_update_is_lost(facts: &Facts) -> Verdict {
+    let mut previous = (0, false);
+    for (moment, counter) in writes(facts) {
+        let (writer, (before, was_astray)) = (facts.actor(moment), previous);
+        // Stock's writes have no condition, so they are only as safe as its lock.
+        let is_excused = writer.runs_stock() && (writer.robbed || was_astray);
+        ensure!(
+            counter == before + 1 || is_excused,
+            "an update was lost: {} replaced {before}",
+            facts.history[moment]
+        );
+        previous = (counter, may_write_astray(writer));
+    }
+    for life in facts.lives.iter().filter(|life| life.wrote == Some(Ok(()))) {
+        let stored = writes(facts).filter(|(moment, _)| facts.actor(*moment).index == life.index);
+        let stored: Vec<_> = stored.map(|(_, counter)| counter).collect();
+        ensure!(
+            life.read.is_some_and(|read| stored == [read + 1]),
+            "an update was lost: client {} read {:?} and stored {stored:?}",
+            life.index,
+            life.read
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,201 @@
+//! What each role does, through the library's public calls.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tflatch_backend::{
+    Backend, DEFAULT_WORKSPACE, ErrorKind, ExclusiveLock, Interrupt, LockId, LockOptions, Result,
+    State, StateReader, on_host,
+};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::history::{Event, who};
+use crate::machine::Machine;
+use crate::plan::{PATIENT, Role, secs};
+use crate::stock;
+use crate::store::{decode_state, encode_state};
+use crate::world::Ending;
+
+/// How long a process lives on after dropping its guard.
+const LINGER: Duration = Duration::from_secs(300);
+/// How often the janitor and the latecomer look at the world.
+const GLANCE: Duration = Duration::from_secs(3);
+
+pub async fn main(machine: Arc<Machine>) -> Ending {
+    let client = Client { state: machine.state(DEFAULT_WORKSPACE).unwrap(), machine };
+    let machine = &client.machine;
+    let outlives_others = matches!(machine.client().role, Role::Janitor | Role::Latecomer);
+    let limit = PATIENT * if outlives_others { 4 } else { 2 };
+    let Ok(outcome) = timeout(limit, on_host(machine.clone(), client.act())).await else {
+        machine.record(Event::Hung).await;
+        return Ending::Abrupt;
+    };
+    machine.in_world(|_| ()).await;
+    // An earlier failure is reported in place of a clean-up that the store would not let finish.
+    let was_cut_off = machine.local().failures >= 3;
+    match outcome {
+        Err(ErrorKind::Unavailable) => Ending::Abrupt,
+        Err(_) if was_cut_off => Ending::Abrupt,
+        _ => Ending::Orderly,
+    }
+}
+
+struct Client {
+    machine: Arc<Machine>,
+    state: State,
+}
+
+type Outcome<T = ()> = Result<T, ErrorKind>;
+
+impl Client {
+    async fn act(&self) -> Outcome {
+        match self.machine.client().role {
+            Role::Reader => self.read().await,
+            Role::Writer => self.write().await,
+            Role::Wrapped => self.wrap().await,
+            Role::Stock => {
+                self.machine.record(Event::Arrived).await;
+                stock::apply(&self.machine, self.machine.client().timeout).await;
+                Ok(())
+            }
+            Role::Meddler => self.meddle().await.map_err(|error| error.kind()),
+            Role::Janitor => {
+                self.clear_up().await;
+                Ok(())
+            }
+            Role::Latecomer => {
+                while !self.machine.in_world(|world| world.is_down_to(2)).await {
+                    sleep(GLANCE).await;
+                }
+                self.write().await
+            }
+        }
+    }
+
+    async fn read(&self) -> Outcome {
+        let lock = self.granted(self.state.lock_shared(&self.arrive().await).await).await?;
+        self.machine.record(Event::Granted { bare: lock.state_is_new() }).await;
+        // A read that fails changes nothing about the lock, which is what is under test.
+        let _ = self.counter(lock.read().await).await;
+        sleep(self.machine.client().holds).await;
+        self.release(lock, async |lock| lock.release().await).await
+    }
+
+    async fn write(&self) -> Outcome {
+        let lock = self.granted(self.state.lock_exclusive(&self.arrive().await).await).await?;
+        self.machine.record(Event::Granted { bare: false }).await;
+        let written = self.increment(&lock).await;
+        self.machine.record(Event::Wrote(written.map_err(|error| error.kind()))).await;
+        self.release(lock, async |lock| lock.release().await).await
+    }
+
+    async fn increment(&self, lock: &ExclusiveLock) -> Result<()> {
+        let reader = lock.read().await?;
+        let version = reader.as_ref().map(|reader| reader.version().clone());
+        let counter = self.counter(Ok(reader)).await?;
+        sleep(self.machine.client().holds).await;
+        let bytes = encode_state(counter + 1, self.machine.index);
+        lock.write(bytes.as_ref(), version.as_ref()).await.map(drop)
+    }
+
+    /// As the wrapper does, it gives stock what is left of the timeout.
+    async fn wrap(&self) -> Outcome {
+        let started = Instant::now();
+        let turn = self.granted(self.state.take_turn(&self.arrive().await).await).await?;
+        self.machine.record(Event::GotTurn).await;
+        let remaining = self.machine.client().timeout.saturating_sub(started.elapsed());
+        sleep(self.machine.up_to(secs(1))).await;
+        stock::apply(&self.machine, remaining).await;
+        turn.release().await.map_err(|error| error.kind())
+    }
+
+    async fn arrive(&self) -> LockOptions {
+        let (client, interrupt) = (self.machine.client(), Interrupt::new());
+        self.machine.record(Event::Arrived).await;
+        if let Some(delay) = client.stops_after {
+            let interrupt = interrupt.clone();
+            tokio::spawn(async move {
+                sleep(delay).await;
+                interrupt.stop();
+            });
+        }
+        let options = LockOptions::new().who(who(self.machine.index)).interrupt(interrupt);
+        let options = options.timeout(client.timeout).lease(client.lease);
+        match self.machine.plan.pauses_often {
+            true => options.pause_every(secs(2)).pause_length(secs(2)).pause_drain(secs(3)),
+            false => options,
+        }
+    }
+
+    async fn granted<T>(&self, lock: Result<T>) -> Outcome<T> {
+        let lock = lock.map_err(|error| error.kind());
+        if let Some(kind) = lock.as_ref().err().copied() {
+            self.machine.record(Event::Refused(kind)).await;
+        }
+        lock
+    }
+
+    async fn counter(&self, reader: Result<Option<StateReader>>) -> Result<u64> {
+        let counter = match reader? {
+            Some(reader) => decode_state(&reader.bytes().await?).unwrap_or(0),
+            None => 0,
+        };
+        self.machine.record(Event::Read(counter)).await;
+        Ok(counter)
+    }
+
+    async fn release<T>(&self, lock: T, release: impl AsyncFnOnce(T) -> Result<()>) -> Outcome {
+        self.machine.record(Event::Releasing).await;
+        if self.machine.client().drops_guard {
+            drop(lock);
+            sleep(LINGER).await;
+            return Err(ErrorKind::Interrupted);
+        }
+        let released = release(lock).await.map_err(|error| error.kind());
+        self.machine.record(Event::Released(released)).await;
+        released
+    }
+
+    async fn meddle(&self) -> Result<()> {
+        let report = self.state.locks().await?;
+        let everyone = report.holders.iter().chain(&report.queue);
+        let ids: Vec<_> = everyone.filter_map(|who| who.id.as_ref()).collect();
+        let Some(id) = self.machine.local().rng.choice(ids) else { return Ok(()) };
+        self.machine.record(Event::Forcing(id.clone())).await;
+        self.state.force_unlock(id).await
+    }
+
+    async fn clear_up(&self) {
+        while !self.machine.in_world(|world| world.is_down_to(1)).await {
+            let abandoned = self.machine.in_world(|world| {
+                let mut exclusive = world.store.held.iter().flatten().filter(|held| !held.shared);
+                let held = exclusive.find(|held| world.endings[held.taken_by] == Some(Ending::Abrupt));
+                held.map(|held| held.id.clone())
+            });
+            if let Some(id) = abandoned.await {
+                // If this fails, the lock is still there at the next glance.
+                let _ = self.free(id).await;
+            }
+            sleep(GLANCE).await;
+        }
+    }
+
+    /// Stock that died between taking a lease and describing it leaves a lock without an id.
+    async fn free(&self, id: LockId) -> Result<()> {
+        self.machine.record(Event::Forcing(id.clone())).await;
+        let report = self.state.locks().await?;
+        if report.find(&id).is_some() {
+            return self.state.force_unlock(&id).await;
+        }
+        let is_still_held = self
+            .machine
+            .in_world(|world| world.store.held.iter().flatten().any(|held| held.id == id));
+        if !is_still_held.await {
+            return Ok(());
+        }
+        for id in report.holders.iter().chain(&report.queue).filter_map(|who| who.id.clone()) {
+            self.machine.record(Event::Forcing(id)).await;
+        }
+        self.state.force_unlock_all(&report).await
+    }
+}

@@ -1,0 +1,134 @@
+//! The way between a machine and the store, and what can go wrong on it.
+
+use std::time::Duration;
+
+use tflatch_backend::adapter::Written;
+use tflatch_backend::{Error, Result};
+use tokio::time::sleep;
+
+use crate::history::Event;
+use crate::machine::Machine;
+use crate::plan::secs;
+use crate::store::{Reply, Request};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The request has no effect.
+    Before(Answer),
+    /// The request takes effect. Even a 409 or a 429 can follow that, if a proxy resends it.
+    After(Answer),
+    /// The request takes effect some time after this answer.
+    Late(Answer),
+    /// The request is answered, and a copy of it lands later.
+    Twice,
+    /// The request takes seconds to arrive.
+    Slow,
+    Partitioned(Answer),
+}
+
+/// What a client gets in place of the store's reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Conflict409,
+    Throttled429,
+    Error5xx,
+    Silence,
+}
+
+/// The faults that strike single requests.
+pub const FAULTS: [Fault; 12] = [
+    Fault::Before(Answer::Conflict409),
+    Fault::Before(Answer::Throttled429),
+    Fault::Before(Answer::Error5xx),
+    Fault::Before(Answer::Silence),
+    Fault::After(Answer::Conflict409),
+    Fault::After(Answer::Throttled429),
+    Fault::After(Answer::Error5xx),
+    Fault::After(Answer::Silence),
+    Fault::Late(Answer::Error5xx),
+    Fault::Late(Answer::Silence),
+    Fault::Twice,
+    Fault::Slow,
+];
+
+impl Machine {
+    /// Sends a request of tflatch's.
+    pub async fn send(&self, request: Request) -> Result<Reply> {
+        let is_write = request.is_write();
+        let answer = match self.exchange(request, self.draw_fault(is_write)).await {
+            Ok(Reply::Throttled) => Answer::Throttled429,
+            Ok(reply) => return Ok(reply),
+            Err(answer) => answer,
+        };
+        if is_write && matches!(answer, Answer::Conflict409 | Answer::Throttled429) {
+            return Ok(Reply::Written(Written::Rejected));
+        }
+        self.local().failures += 1;
+        if answer == Answer::Silence {
+            std::future::pending::<()>().await;
+        }
+        Err(Error::transient(format!("{answer:?}")))
+    }
+
+    /// Sends a request of stock's. How stock copes with faults is not under test, so it meets none.
+    pub async fn send_for_stock(&self, request: Request) -> Reply {
+        loop {
+            match self.exchange(request.clone(), None).await {
+                Ok(Reply::Throttled) | Err(_) => sleep(self.up_to(secs(2))).await,
+                Ok(reply) => return reply,
+            }
+        }
+    }
+
+    fn draw_fault(&self, is_write: bool) -> Option<Fault> {
+        let (client, now) = (self.client(), self.now());
+        let rng = &mut self.local().rng;
+        if client.partition.contains(&now) {
+            let answer = if rng.u8(..4) == 0 { Answer::Silence } else { Answer::Error5xx };
+            return Some(Fault::Partitioned(answer));
+        }
+        if rng.u8(..100) >= client.fault_percent {
+            return None;
+        }
+        // A read has no effect to come before or after.
+        let for_reads = [FAULTS[1], FAULTS[2], FAULTS[2], FAULTS[2], FAULTS[3], Fault::Slow];
+        if is_write { rng.choice(FAULTS) } else { rng.choice(for_reads) }
+    }
+
+    async fn exchange(&self, request: Request, fault: Option<Fault>) -> Result<Reply, Answer> {
+        let (index, latency, issued) = (self.index, self.plan.latency, self.now());
+        if let Some(fault) = fault {
+            self.record(Event::Fault(fault)).await;
+        }
+        self.step().await;
+        sleep(self.up_to(if fault == Some(Fault::Slow) { secs(4) } else { latency })).await;
+        let reply = self
+            .in_world(|world| {
+                let delayed = self.now() - issued > latency;
+                if let Some(Fault::Late(_) | Fault::Twice) = fault {
+                    world.serve_later(index, request.clone(), self.lateness());
+                }
+                match fault {
+                    Some(Fault::Before(answer) | Fault::Late(answer) | Fault::Partitioned(answer)) => {
+                        Err(answer)
+                    }
+                    Some(Fault::After(answer)) => {
+                        world.serve(index, &request, delayed);
+                        Err(answer)
+                    }
+                    _ => Ok(world.serve(index, &request, delayed)),
+                }
+            })
+            .await;
+        self.step().await;
+        sleep(self.up_to(latency)).await;
+        self.step().await;
+        reply
+    }
+
+    /// From within the next request to long after the sender has gone.
+    fn lateness(&self) -> Duration {
+        let most = self.local().rng.choice([self.plan.latency * 8, secs(2), secs(10), secs(90)]);
+        self.up_to(most.unwrap())
+    }
+}

@@ -1,0 +1,141 @@
+//! Draws a plan from a seed.
+//!
+//! Most plans are small and short, because a rare interleaving is found by the number of runs. Each
+//! has only some kinds of trouble, so that one kind does not always hide another.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use crate::plan::{
+    ClientPlan, Layout, Mishap, PATIENT, Plan, Role, StorePlan, Trigger, millis, secs,
+};
+
+const HALF_A_DAY: i64 = 12 * 60 * 60;
+
+pub fn plan(seed: u64) -> Plan {
+    let mut dice = Dice(Rng::with_seed(seed));
+    let store = dice.store();
+    let count = match dice.0.u32(..1000) {
+        0 => 64,
+        1..3 => dice.0.u64(25..64),
+        3..25 => dice.0.u64(9..25),
+        25..250 => dice.0.u64(5..9),
+        _ => dice.0.u64(2..5),
+    };
+    let latency = millis(dice.pick(&[2, 10, 25, 100]));
+    let lease = match store.write_interval.is_zero() {
+        true => secs(dice.pick(&[2, 3, 5, 5, 10, 10, 20, 60])).max(shortest_lease(count, latency)),
+        false => secs(60),
+    };
+    let mix = Mix {
+        roles: dice.roles(),
+        lease,
+        arrivals: millis(dice.pick(&[50, 1000, 4000, 12_000])),
+        faulty: dice.pick(&[0, 30, 60, 100]),
+        unlucky: dice.pick(&[0, 0, 25, 60]),
+        cut_off: dice.pick(&[0, 0, 0, 0, 30, 100]),
+    };
+    let mut clients: Vec<_> = (0..count).map(|_| dice.client(&mix)).collect();
+    for _ in 0..dice.pick(&[0, 0, 0, 0, 1, 3]) {
+        let arrives = dice.up_to(mix.arrivals + secs(2));
+        clients.push(ClientPlan { role: Role::Meddler, arrives, ..dice.client(&mix) });
+    }
+    Plan { seed, store, latency, pauses_often: dice.percent(15), clients }
+}
+
+/// The shortest lease that this many clients can be expected to keep.
+fn shortest_lease(clients: u64, latency: Duration) -> Duration {
+    secs(1) + latency * 20 * clients as u32
+}
+
+/// What the clients of one run have in common. Shares are in percent.
+struct Mix {
+    roles: &'static [Role],
+    lease: Duration,
+    arrivals: Duration,
+    faulty: u8,
+    unlucky: u8,
+    cut_off: u8,
+}
+
+struct Dice(Rng);
+
+impl Dice {
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.0.usize(..choices.len())]
+    }
+
+    fn percent(&mut self, chance: u8) -> bool {
+        self.0.u8(..100) < chance
+    }
+
+    fn up_to(&mut self, most: Duration) -> Duration {
+        millis(self.0.u64(..=most.as_millis() as u64))
+    }
+
+    fn store(&mut self) -> StorePlan {
+        let layout = self.pick(&Layout::ALL);
+        let has_records = layout != Layout::Lease;
+        StorePlan {
+            layout,
+            has_state: self.percent(80),
+            deletes_blindly: has_records && self.percent(35),
+            versions_by_content: self.percent(50),
+            write_interval: secs((layout == Layout::OneRecord && self.percent(25)).into()),
+            clock: secs(self.0.u64(1_000_000_000..3_000_000_000)) + self.up_to(secs(1)),
+        }
+    }
+
+    fn roles(&mut self) -> &'static [Role] {
+        use Role::{Reader, Stock, Wrapped, Writer};
+        self.pick(&[
+            &[Reader][..],
+            &[Reader, Reader, Writer],
+            &[Reader, Reader, Stock],
+            &[Reader, Writer, Wrapped, Stock],
+            &[Reader, Reader, Reader, Reader, Writer, Wrapped, Stock],
+        ])
+    }
+
+    fn client(&mut self, mix: &Mix) -> ClientPlan {
+        let longest_hold = if self.percent(10) { mix.lease.min(secs(10)) * 2 } else { secs(1) };
+        let partition_starts = self.up_to(mix.arrivals + secs(2));
+        let partition = if self.percent(mix.cut_off) { self.outage(mix) } else { Duration::ZERO };
+        let mishaps = if self.percent(mix.unlucky) { self.0.u8(1..3) } else { 0 };
+        ClientPlan {
+            role: self.pick(mix.roles),
+            arrives: self.up_to(mix.arrivals),
+            timeout: self.pick(&[secs(0), secs(2), PATIENT, PATIENT, PATIENT, PATIENT]),
+            lease: mix.lease * self.pick(&[1, 1, 1, 2]),
+            holds: self.up_to(longest_hold),
+            stops_after: self.percent(6).then(|| self.up_to(secs(2))),
+            drops_guard: self.percent(4),
+            skew: self.0.i64(-HALF_A_DAY..HALF_A_DAY),
+            fault_percent: if self.percent(mix.faulty) { self.pick(&[3, 10, 25]) } else { 0 },
+            partition: partition_starts..partition_starts + partition,
+            mishaps: (0..mishaps).map(|_| self.mishap(mix)).collect(),
+        }
+    }
+
+    /// Often about as long as a lease, and sometimes longer than a client retries.
+    fn outage(&mut self, mix: &Mix) -> Duration {
+        let longest = self.pick(&[secs(2), mix.lease * 2, mix.lease * 2, secs(50)]);
+        self.up_to(longest)
+    }
+
+    fn mishap(&mut self, mix: &Mix) -> (Trigger, Mishap) {
+        let trigger = match self.percent(75) {
+            true => Trigger::Step(self.0.u32(..60)),
+            false => Trigger::After(self.up_to(secs(3))),
+        };
+        let length = if self.percent(5) { secs(600) } else { self.outage(mix) };
+        let mishap = match self.0.u8(..7) {
+            0..2 => Mishap::Crash,
+            2..4 => Mishap::Pause(length),
+            4..6 => Mishap::Suspend(length),
+            _ => Mishap::ClockStep(self.0.i64(-HALF_A_DAY..HALF_A_DAY)),
+        };
+        (trigger, mishap)
+    }
+}

@@ -1,0 +1,185 @@
+//! Named runs, each of which puts a figure on one promise. Every check applies to them too.
+
+use std::time::Duration;
+
+use crate::check::{Facts, Life, check};
+use crate::history::Event;
+use crate::plan::{ClientPlan, Layout, Mishap, Plan, Role, Trigger, millis, secs};
+use crate::world;
+
+fn simulate<T>(plan: Plan, measure: impl FnOnce(&Facts) -> T) -> T {
+    let run = world::run(plan);
+    let facts = check(&run).unwrap_or_else(|broken| {
+        crate::print_history(&run);
+        panic!("seed {}: {broken}", run.plan.seed)
+    });
+    measure(&facts)
+}
+
+fn granted_at(facts: &Facts, life: &Life) -> Duration {
+    let hold = life.hold.as_ref();
+    facts.time(hold.unwrap_or_else(|| panic!("client {} never got in", life.index)).start)
+}
+
+fn assert_all_succeeded(facts: &Facts) {
+    for life in facts.lives.iter().filter(|life| !life.forces()) {
+        assert_eq!(life.released, Some(Ok(())), "seed {}, client {}", facts.plan.seed, life.index);
+    }
+}
+
+fn limited(mut plan: Plan) -> Plan {
+    plan.store.write_interval = secs(1);
+    plan
+}
+
+/// Readers that all come at once, and do not wait.
+fn crowd(readers: usize, holds: Duration) -> Vec<ClientPlan> {
+    vec![ClientPlan { timeout: secs(0), ..ClientPlan::new(Role::Reader, secs(0), holds) }; readers]
+}
+
+#[test]
+fn under_one_write_a_second_32_readers_keep_their_leases_for_an_hour() {
+    for seed in 0..crate::rounds(1) {
+        let mut clients = crowd(32, secs(3600));
+        // Nobody but a waiter or a leaver would remove an entry that had expired.
+        clients.push(ClientPlan::new(Role::Writer, secs(3500), secs(1)));
+        simulate(limited(Plan::calm(seed, Layout::OneRecord, clients)), |facts| {
+            assert_all_succeeded(facts);
+            let all_in = facts.lives[..32].iter().map(|life| granted_at(facts, life)).max();
+            assert!(all_in < Some(secs(75)), "seed {seed}: all in after {all_in:?}");
+            for pair in facts.ledgers.windows(2) {
+                let now = facts.store_time(facts.time(pair[1].0));
+                assert!(pair[0].1.entries().all(|entry| !entry.expired(now)), "seed {seed}");
+            }
+            println!("seed {seed}: all 32 were in after {:?}", all_in.unwrap());
+        });
+    }
+}
+
+#[test]
+fn readers_that_do_not_wait_never_refuse_each_other() {
+    for seed in 0..crate::rounds(1) {
+        for layout in Layout::ALL {
+            simulate(Plan::calm(seed, layout, crowd(64, secs(1))), assert_all_succeeded);
+            // Each comes about when the one before is closing its group.
+            let mut relay = crowd(40, millis(0));
+            for (reader, place) in relay.iter_mut().zip(0..) {
+                reader.arrives = millis(place * (place * 5 + 100));
+            }
+            simulate(Plan::calm(seed, layout, relay), assert_all_succeeded);
+        }
+        let plan = limited(Plan::calm(seed, Layout::OneRecord, crowd(64, secs(90))));
+        simulate(plan, assert_all_succeeded);
+    }
+}
+
+/// Runs `plan` with a mishap at each step of the first client in turn, until that has no more.
+fn at_every_step(plan: &Plan, mishap: Mishap, mut inspect: impl FnMut(&Facts, Duration)) {
+    for step in 0..1000 {
+        let mut plan = plan.clone();
+        plan.clients[0].mishaps = vec![(Trigger::Step(step), mishap)];
+        let struck = simulate(plan, |facts| {
+            let record = facts.history.iter().find(|record| record.event == Event::Mishap(mishap));
+            record.map(|record| inspect(facts, record.at)).is_some()
+        });
+        if !struck {
+            return assert!(step >= 15, "only {step} steps");
+        }
+    }
+    panic!("the client never ends");
+}
+
+#[test]
+fn a_dead_reader_or_waiter_blocks_for_one_lease_at_most() {
+    const LEASE: Duration = Duration::from_secs(10);
+    /// One poll, the store's whole seconds, and the requests that clear up and take the lock.
+    const POLLING: Duration = Duration::from_millis(1500);
+    let client =
+        |role, arrives| ClientPlan { lease: LEASE, ..ClientPlan::new(role, arrives, secs(1)) };
+    let reader = vec![client(Role::Reader, secs(0)), client(Role::Writer, millis(500))];
+    let waiter = vec![
+        ClientPlan { timeout: millis(800), ..client(Role::Writer, millis(400)) },
+        client(Role::Writer, millis(700)),
+        ClientPlan { holds: secs(2), ..client(Role::Reader, secs(0)) },
+    ];
+    for clients in [reader, waiter] {
+        let mut longest = Duration::ZERO;
+        for layout in Layout::ALL {
+            at_every_step(&Plan::calm(0, layout, clients.clone()), Mishap::Crash, |facts, died| {
+                longest = longest.max(granted_at(facts, &facts.lives[1]).saturating_sub(died));
+            });
+        }
+        println!("with a lease of {LEASE:?}, the next was in {longest:?} after the death at most");
+        assert!((LEASE - secs(1)..LEASE + POLLING).contains(&longest), "{longest:?}");
+    }
+}
+
+/// Plans that start every 20 seconds and last 50, and an apply that comes in their second minute.
+fn wait_among_endless_plans(seed: u64, layout: Layout, role: Role) -> Duration {
+    let arrives = secs(60) + millis(seed * 7919 % 60_000);
+    let mut clients = vec![ClientPlan::new(role, arrives, secs(30))];
+    clients.extend((0..50).map(|index| ClientPlan::new(Role::Reader, secs(index * 20), secs(50))));
+    simulate(Plan::calm(seed, layout, clients), |facts| {
+        assert_all_succeeded(facts);
+        granted_at(facts, &facts.lives[0]) - arrives
+    })
+}
+
+#[test]
+fn endless_plans_starve_no_apply() {
+    // A wrapped apply waits for the running plans. Stock waits for a pause, a drain and its own poll.
+    for (role, bound) in [(Role::Wrapped, secs(50 + 3)), (Role::Stock, secs(600 + 20 + 50 + 16 - 60))]
+    {
+        let runs = (0..crate::rounds(1)).flat_map(|seed| Layout::ALL.map(|layout| (seed, layout)));
+        let waits = runs.map(|(seed, layout)| wait_among_endless_plans(seed, layout, role));
+        let longest = waits.max().unwrap();
+        println!("{role:?} waited {longest:?} at most");
+        assert!((bound / 2..bound).contains(&longest), "{role:?} waited {longest:?}");
+    }
+}
+
+/// The reader's lease runs out while it stands still, and a writer has the lock when it goes on.
+#[test]
+fn a_closer_that_stood_still_spares_the_next_holders_lock() {
+    for layout in [Layout::OneRecord, Layout::TwoRecords] {
+        let client =
+            |role, arrives, holds| ClientPlan { lease: secs(3), ..ClientPlan::new(role, arrives, holds) };
+        let clients =
+            vec![client(Role::Reader, secs(0), millis(0)), client(Role::Writer, secs(1), secs(10))];
+        let mut plan = Plan::calm(0, layout, clients);
+        plan.store.deletes_blindly = true;
+        for mishap in [Mishap::Pause(secs(8)), Mishap::Suspend(secs(8))] {
+            let mut hits = 0;
+            at_every_step(&plan, mishap, |facts, _| hits += facts.blind_hits().count());
+            // The documented limit: one step for each lock, between the last check and the delete.
+            assert_eq!(hits, layout.locks(), "{mishap:?} on {layout:?}");
+        }
+    }
+}
+
+#[test]
+fn a_writer_that_stood_still_for_an_hour_still_releases_its_lock() {
+    for layout in Layout::ALL {
+        let plan = Plan::calm(0, layout, vec![ClientPlan::new(Role::Writer, secs(0), secs(0))]);
+        for mishap in [Mishap::Pause(secs(3600)), Mishap::Suspend(secs(3600))] {
+            at_every_step(&plan, mishap, |facts, _| {
+                assert_eq!(facts.lives[0].released, Some(Ok(())), "{mishap:?} on {layout:?}");
+            });
+        }
+    }
+}
+
+#[test]
+fn wall_clocks_that_are_hours_off_change_nothing() {
+    for seed in 0..crate::rounds(40) {
+        let skewed = crate::random::plan(seed);
+        let mut right = skewed.clone();
+        right.clients.iter_mut().for_each(|client| client.skew = 0);
+        // Force-unlock matches stock's lock with a turn by its `Created`, as a hint.
+        let until_forced = |plan| {
+            let history = world::run(plan).history.into_iter();
+            history.take_while(|record| !matches!(record.event, Event::Forcing(_))).collect::<Vec<_>>()
+        };
+        assert!(until_forced(skewed) == until_forced(right), "seed {seed}");
+    }
+}

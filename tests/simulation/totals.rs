@@ -1,0 +1,127 @@
+//! Counts what the runs contained, to show that the checks had something to check.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use tflatch_backend::ErrorKind;
+
+use crate::check::Facts;
+use crate::history::Event;
+use crate::network::{Answer, FAULTS, Fault};
+use crate::plan::{Layout, Mishap, Role};
+
+/// What every sweep must have met, besides each fault and each layout.
+const EXPECTED: [&str; 24] = [
+    "runs with 25 to 64 clients",
+    "runs without a state",
+    "runs with blind deletes",
+    "grants to Reader",
+    "grants to Reader of a new state",
+    "grants to Writer",
+    "grants to Wrapped",
+    "grants to Stock",
+    "refusals as Locked",
+    "refusals as Interrupted",
+    "refusals as Unavailable",
+    "releases that reported LockLost",
+    "state writes",
+    "mishap: crash",
+    "mishap: pause",
+    "mishap: suspend",
+    "mishap: clock step",
+    "writes over the store's limit",
+    "races lost",
+    "entries expired",
+    "entries forced",
+    "locks forced by Meddler",
+    "locks forced by Janitor",
+    "locks of a group closed by an outsider",
+];
+
+#[derive(Default)]
+pub struct Totals(BTreeMap<String, u64>);
+
+impl Totals {
+    pub fn add(&mut self, facts: &Facts) {
+        let store = &facts.plan.store;
+        self.count("runs", 1);
+        self.count(&layout_name(store.layout), 1);
+        self.count("runs with 25 to 64 clients", (facts.lives.len() >= 27).into());
+        self.count("runs without a state", (!store.has_state).into());
+        self.count("runs with blind deletes", store.deletes_blindly.into());
+        self.count("runs with one write a second", (!store.write_interval.is_zero()).into());
+        self.count("simulated seconds", facts.history.last().map_or(0, |last| last.at.as_secs()));
+        self.count("known limit: blind deletes of another lock", facts.blind_hits().count() as u64);
+        self.add_events(facts);
+
+        for eviction in &facts.evictions {
+            self.count(if eviction.had_expired { "entries expired" } else { "entries forced" }, 1);
+        }
+        for tenure in &facts.tenures {
+            let Some(remover) = tenure.freed.map(|(moment, _)| facts.actor(moment)) else { continue };
+            if remover.forces() {
+                self.count(&format!("locks forced by {:?}", remover.plan.role), 1);
+            } else if !remover.ids.contains(tenure.id) {
+                let owner = if tenure.shared { "a group" } else { "a writer" };
+                self.count(&format!("locks of {owner} closed by an outsider"), 1);
+            }
+        }
+    }
+
+    fn add_events(&mut self, facts: &Facts) {
+        let (mut requests, mut throttled, mut rejected) = (0, 0, 0);
+        for record in facts.history {
+            let role = facts.lives[record.client].plan.role;
+            let name = match record.event {
+                Event::Served { outcome, .. } => {
+                    requests += 1;
+                    throttled += u64::from(outcome == "throttled");
+                    rejected += u64::from(outcome == "rejected");
+                    continue;
+                }
+                Event::Granted { .. } if role == Role::Latecomer => continue,
+                Event::Granted { bare: true } => "grants to Reader of a new state".into(),
+                Event::Granted { bare: false } => format!("grants to {role:?}"),
+                Event::Refused(kind) => format!("refusals as {kind:?}"),
+                Event::Released(Err(ErrorKind::LockLost)) => "releases that reported LockLost".into(),
+                Event::StateStored(Some(_)) => "state writes".into(),
+                Event::Fault(fault) => fault_name(fault),
+                Event::Mishap(Mishap::Crash) => "mishap: crash".into(),
+                Event::Mishap(Mishap::Pause(_)) => "mishap: pause".into(),
+                Event::Mishap(Mishap::Suspend(_)) => "mishap: suspend".into(),
+                Event::Mishap(Mishap::ClockStep(_)) => "mishap: clock step".into(),
+                _ => continue,
+            };
+            self.count(&name, 1);
+        }
+        self.count("requests served", requests);
+        self.count("writes over the store's limit", throttled);
+        self.count("races lost", rejected);
+    }
+
+    fn count(&mut self, name: &str, amount: u64) {
+        *self.0.entry(name.to_owned()).or_default() += amount;
+    }
+
+    /// What should have happened and never did.
+    pub fn missing(&self) -> Vec<String> {
+        let partitions = [Answer::Error5xx, Answer::Silence].map(Fault::Partitioned);
+        let faults = FAULTS.into_iter().chain(partitions).map(fault_name);
+        let expected = faults.chain(Layout::ALL.map(layout_name)).chain(EXPECTED.map(String::from));
+        expected.filter(|name| self.0.get(name).is_none_or(|count| *count == 0)).collect()
+    }
+}
+
+fn fault_name(fault: Fault) -> String {
+    format!("fault: {fault:?}")
+}
+
+fn layout_name(layout: Layout) -> String {
+    format!("runs on {layout:?}")
+}
+
+impl fmt::Display for Totals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|(name, count)| writeln!(f, "{count:>12}  {name}"))
+    }
+}
