@@ -10,6 +10,7 @@ use tflatch_protocol::{Action, Client, Departure, Event, Failure, Status, Writte
 use tokio::sync::{Mutex, oneshot, watch};
 use tokio::time::Instant;
 
+use super::host::Vigil;
 use super::options::Observer;
 use super::{LockOptions, Wait, explain, requests};
 use crate::adapter::{Locking, Parts};
@@ -35,6 +36,7 @@ pub(super) struct Driver {
     parts: Arc<Parts>,
     client: Client,
     started: Instant,
+    vigil: Vigil,
     interrupt: Interrupt,
     observer: Option<Observer>,
     /// Closing the channel is an unchecked departure.
@@ -56,6 +58,7 @@ impl Driver {
             parts,
             client,
             started: Instant::now(),
+            vigil: Vigil::start(),
             interrupt: options.interrupt.clone(),
             observer: options.observer.clone(),
             leave,
@@ -84,6 +87,8 @@ impl Driver {
                 self.report.send_modify(|report| report.failure = Some(error.clone()));
                 failure = Some((new.clone(), error));
             }
+            let limit =
+                if let Action::Sleep(duration) = action { duration } else { REQUEST_TIMEOUT };
             let event = match action {
                 Action::Done(_) => return failure.map_or(Ok(()), |(_, error)| Err(error)),
                 Action::Sleep(duration) => self.sleep(duration).await,
@@ -94,7 +99,10 @@ impl Driver {
                     Event::Failed { transient }
                 }),
             };
-            action = self.client.step(self.started.elapsed(), event);
+            action = match self.vigil.stood_still(limit) {
+                true => self.client.resume(self.started.elapsed(), event),
+                false => self.client.step(self.started.elapsed(), event),
+            };
             tracing::trace!(id = %self.client.id(), ?action);
         }
     }

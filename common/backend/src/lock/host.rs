@@ -1,7 +1,9 @@
 //! What the driver takes from the machine that it runs on, apart from Tokio's clock.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
+
+use tokio::time::Instant;
 
 /// The driver's only sources of chance, so that a simulation can replace them.
 pub trait Host: Send + Sync {
@@ -34,5 +36,33 @@ impl Host for ThisMachine {
 
     fn wall_clock(&self) -> SystemTime {
         SystemTime::now()
+    }
+}
+
+/// Notices when the process has stood still: stopped by a signal, or asleep with its machine.
+pub(super) struct Vigil {
+    host: Arc<dyn Host>,
+    last: (Instant, SystemTime),
+}
+
+impl Vigil {
+    pub(super) fn start() -> Self {
+        let host = current();
+        Self { last: (Instant::now(), host.wall_clock()), host }
+    }
+
+    /// Whether it has since the last call, which should have been at most `limit` ago.
+    ///
+    /// The monotonic clock of Linux and macOS stops while the machine sleeps, so only the wall clock
+    /// shows that. One that is merely set forward looks the same, which costs a few requests.
+    pub(super) fn stood_still(&mut self, limit: Duration) -> bool {
+        const MAX_LATENESS: Duration = Duration::from_secs(1);
+        const MAX_DRIFT: Duration = Duration::from_millis(100);
+        let now = (Instant::now(), self.host.wall_clock());
+        let before = std::mem::replace(&mut self.last, now);
+        let counted = now.0 - before.0;
+        let by_the_wall = now.1.duration_since(before.1).unwrap_or_default();
+        counted.saturating_sub(limit) > MAX_LATENESS
+            || by_the_wall.saturating_sub(counted) > MAX_DRIFT
     }
 }

@@ -44,7 +44,8 @@ impl Client {
         self.orphans.clear();
         for closing in ledger.closing.iter().filter(|closing| closing.closer == self.closer) {
             self.orphans.push(closing.group.clone());
-            self.closer_until = self.asked_at + closing.lease.assured();
+            self.closer_until =
+                self.asked_at.map_or(Duration::ZERO, |at| at + closing.lease.assured());
         }
         !self.orphans.is_empty()
     }

@@ -34,7 +34,7 @@ impl Client {
             client.ledger_version = None;
         }
         if !is_writing && self.awaiting != Awaiting::LedgerRead {
-            client.asked_at = Duration::ZERO;
+            client.asked_at = None;
         }
         let is_securing = matches!(self.task, Task::Probe | Task::Seed | Task::Secure(_));
         if !is_securing {

@@ -78,9 +78,10 @@ pub struct Client {
     status: Status,
     failure: Option<Failure>,
 
-    /// The local time of the current event, and of asking for the latest ledger.
+    /// The local time of the current event.
     now: Duration,
-    asked_at: Duration,
+    /// The local time of asking for the latest ledger, unless the process has stood still since.
+    asked_at: Option<Duration>,
     /// From the latest ledger: the store's clock, the ledger's id, and the writers that have finished.
     store_now: StoreTime,
     ledger_id: LockId,
@@ -142,7 +143,7 @@ impl Client {
             status: Status::Arriving,
             failure: None,
             now: Duration::ZERO,
-            asked_at: Duration::ZERO,
+            asked_at: None,
             store_now: StoreTime::default(),
             ledger_id: LockId::default(),
             released: Vec::new(),
@@ -185,9 +186,23 @@ impl Client {
         self.request.goal == Goal::Read && self.state_is_new == Some(true)
     }
 
+    /// Like [`step`](Self::step), for when the process has stood still since the last step.
+    ///
+    /// `now` may not have counted that time, so a closer's right cannot be trusted. Or it may have,
+    /// and then the store is not to blame for it.
+    pub fn resume(&mut self, now: Duration, event: Event) -> Action {
+        (self.now, self.asked_at, self.closer_until) = (now, None, Duration::ZERO);
+        self.pacing.resume(now);
+        self.step(now, event)
+    }
+
     /// Takes the answer to the last action. `now` is the monotonic time since the client was made.
     pub fn step(&mut self, now: Duration, event: Event) -> Action {
         let sent_at = std::mem::replace(&mut self.now, now);
+        // Leaving takes only a few writes, so each one that lands is progress.
+        if self.status == Status::Leaving && matches!(event, Event::Written(Written::Applied(_))) {
+            self.pacing.store_works();
+        }
         match (std::mem::replace(&mut self.awaiting, Awaiting::Nothing), event) {
             (Awaiting::Nothing, _) => self.finish(),
             (Awaiting::Timer, Event::Leave(how)) if self.status != Status::Leaving => {
@@ -221,7 +236,7 @@ impl Client {
         self.task = task;
         match task {
             Task::Queue | Task::Renew | Task::Leave => {
-                self.asked_at = self.now;
+                self.asked_at = Some(self.now);
                 self.expect(Awaiting::LedgerRead, Action::ReadLedger)
             }
             Task::Probe | Task::CheckAbsent => self.expect(Awaiting::State, Action::ProbeState),

@@ -62,6 +62,12 @@ impl Pacing {
         self.failing_since = None;
     }
 
+    /// Time in which nothing was tried shows neither an outage nor endless races.
+    pub(super) fn resume(&mut self, now: Duration) {
+        self.store_works();
+        self.races_end = self.races_end.max(now.saturating_add(self.patience));
+    }
+
     pub(super) fn start_leaving(&mut self, now: Duration) {
         self.made_progress();
         self.races_end = now.saturating_add(self.patience);
