@@ -54,6 +54,10 @@ impl Lease {
         Duration::from_millis(self.length_ms).clamp(MIN_LEASE, MAX_LEASE)
     }
 
+    pub(crate) fn stretch(&mut self, length: Duration) {
+        self.length_ms = self.length_ms.max(millis(length));
+    }
+
     pub(crate) fn expired(self, now: StoreTime) -> bool {
         now.since(self.renewed) >= self.length() || self.renewed.since(now) > MAX_SKEW
     }

@@ -30,7 +30,7 @@ impl Client {
         }
 
         let is_writing = matches!(self.awaiting, Awaiting::LedgerWrite(_));
-        if !is_writing && !self.ledger_in_doubt {
+        if !is_writing && !self.ledger_in_doubt && !self.pacing.suspects_throttling() {
             client.ledger_version = None;
         }
         if !is_writing && self.awaiting != Awaiting::LedgerRead {

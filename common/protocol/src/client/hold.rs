@@ -6,7 +6,7 @@ use super::{Client, Failure, Goal, Loss, Task};
 use crate::time::Lease;
 use crate::{Action, Ledger};
 
-/// Up to this many entries, leases are exactly as configured on every store.
+/// Up to this many entries, leases are as configured until the store is seen to limit writes.
 const CROWD: u32 = 4;
 
 impl Client {
@@ -36,14 +36,19 @@ impl Client {
         if expired { Loss::Expired } else { Loss::Removed }
     }
 
-    /// Stretched in a crowd, so that renewals use at most half of the writes that the store allows.
     pub(super) fn fresh_lease(&self, ledger: &Ledger) -> Lease {
+        Lease::new(self.store_now, self.request.lease.max(self.crowded_lease(ledger)))
+    }
+
+    /// The least lease with which renewals use at most half of the writes that the store allows.
+    ///
+    /// It is given to every entry, because those who came first cannot renew through the crowd.
+    pub(super) fn crowded_lease(&self, ledger: &Ledger) -> Duration {
         const RENEWALS_PER_LEASE: u32 = 4;
         let entries = u32::try_from(ledger.entries().count()).unwrap_or(u32::MAX);
-        let writes =
-            if entries > CROWD { entries.saturating_mul(2 * RENEWALS_PER_LEASE) } else { 0 };
-        let stretched = self.request.write_interval.saturating_mul(writes);
-        Lease::new(self.store_now, self.request.lease.max(stretched))
+        let is_crowded = entries > CROWD || self.pacing.is_throttled();
+        let writes = if is_crowded { entries.saturating_mul(2 * RENEWALS_PER_LEASE) } else { 0 };
+        self.request.write_interval.saturating_mul(writes)
     }
 
     pub(super) fn renewal_interval(&self) -> Duration {

@@ -218,7 +218,10 @@ impl Client {
                 self.pacing.won_race();
                 self.on_settled(&ledger)
             }
-            (Awaiting::LedgerWrite(_), Event::Written(Written::Rejected)) => self.on_race(),
+            (Awaiting::LedgerWrite(_), Event::Written(Written::Rejected)) => {
+                self.pacing.was_rejected();
+                self.on_race()
+            }
             (Awaiting::State, Event::Probed { is_new }) => match self.task {
                 Task::CheckAbsent => self.after_check((!is_new).then_some(Loss::StateCreated)),
                 _ => self.after_probe(is_new),
@@ -255,10 +258,11 @@ impl Client {
         self.store_now = snapshot.now;
         self.ledger_id = stored.id.clone();
         self.ledger_in_doubt &= self.ledger_version == over;
+        self.pacing.read_ledger(self.ledger_version == over);
         self.ledger_version.clone_from(&over);
-        self.pacing.reached_store();
 
         let mut ledger = stored.clone();
+        ledger.stretch(self.crowded_lease(&stored));
         let verdict = match self.task {
             Task::Queue => self.revise_to_queue(&mut ledger),
             Task::Renew => self.revise_to_renew(&mut ledger),
@@ -267,6 +271,7 @@ impl Client {
         if let Err(failure) = verdict {
             return self.give_up(failure);
         }
+        ledger.stretch(self.crowded_lease(&ledger));
         if ledger == stored && !self.ledger_in_doubt {
             return self.on_settled(&ledger);
         }

@@ -13,9 +13,23 @@ const SHORT_OUTAGE: Duration = Duration::from_secs(3);
 const LONG_OUTAGE: Duration = Duration::from_secs(30);
 /// How long races may last, beyond the timeout and a dead closer's lease.
 const PATIENCE: Duration = Duration::from_secs(120);
+/// Where writes are limited, races may also last for this many of other clients' writes.
+const RIVAL_WRITES: u32 = 300;
+
+/// What a client has seen of the store's limit on writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Limit {
+    /// The store has none.
+    Absent,
+    Unseen,
+    /// The last write was rejected, by the limit or in favour of a rival.
+    Suspected,
+    Met,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Pacing {
+    limit: Limit,
     attempts: u32,
     max_backoff: Duration,
     failing_since: Option<Duration>,
@@ -29,8 +43,10 @@ pub(super) struct Pacing {
 
 impl Pacing {
     pub(super) fn new(request: &Request) -> Self {
-        let patience = PATIENCE.saturating_add(request.lease);
+        let rivals = request.write_interval.saturating_mul(RIVAL_WRITES);
+        let patience = PATIENCE.saturating_add(request.lease).saturating_add(rivals);
         Self {
+            limit: if request.write_interval.is_zero() { Limit::Absent } else { Limit::Unseen },
             attempts: 0,
             max_backoff: MAX_BACKOFF.max(request.write_interval.saturating_mul(4)),
             failing_since: None,
@@ -42,8 +58,26 @@ impl Pacing {
         }
     }
 
-    pub(super) fn reached_store(&mut self) {
+    /// A write that was rejected although nobody else wrote has met the store's limit.
+    pub(super) fn read_ledger(&mut self, is_unchanged: bool) {
         self.outage.get_or_insert(LONG_OUTAGE);
+        if self.suspects_throttling() {
+            self.limit = if is_unchanged { Limit::Met } else { Limit::Unseen };
+        }
+    }
+
+    pub(super) fn was_rejected(&mut self) {
+        if self.limit == Limit::Unseen {
+            self.limit = Limit::Suspected;
+        }
+    }
+
+    pub(super) fn suspects_throttling(&self) -> bool {
+        self.limit == Limit::Suspected
+    }
+
+    pub(super) fn is_throttled(&self) -> bool {
+        self.limit == Limit::Met
     }
 
     /// A successful read alone is no progress: the write after it may fail every time.

@@ -175,11 +175,19 @@ impl Ledger {
     }
 
     pub(crate) fn renew(&mut self, id: &LockId, lease: Lease) {
-        let readers = self.group.iter_mut().flat_map(|group| &mut group.readers);
-        let mut entries = readers.chain(&mut self.writer).chain(&mut self.queue);
-        if let Some(entry) = entries.find(|entry| entry.id == *id) {
+        if let Some(entry) = self.entries_mut().find(|entry| entry.id == *id) {
             entry.lease = lease;
         }
+    }
+
+    /// Makes every entry's lease at least this long, counted from its last renewal.
+    pub(crate) fn stretch(&mut self, length: Duration) {
+        self.entries_mut().for_each(|entry| entry.lease.stretch(length));
+    }
+
+    fn entries_mut(&mut self) -> impl Iterator<Item = &mut Entry> {
+        let readers = self.group.iter_mut().flat_map(|group| &mut group.readers);
+        readers.chain(&mut self.writer).chain(&mut self.queue)
     }
 
     /// Notes that the writer `id` found the native locks free, so an earlier writer's are gone.
