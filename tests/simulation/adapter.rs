@@ -201,6 +201,7 @@ impl NativeLock for Lease {
     }
 
     async fn tidy(&self, over: Option<&Version>) -> Result<Written> {
-        write(&self.0, Request::SetMetadata { record: None, only: If::over(over), lease: None }).await
+        write(&self.0, Request::SetMetadata { record: None, only: If::over(over), lease: None })
+            .await
     }
 }

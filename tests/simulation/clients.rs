@@ -166,15 +166,15 @@ impl Client {
     }
 
     async fn clear_up(&self) {
+        /// A group's lock is first left to its closer, or to the next run of tflatch.
+        const GLANCES_AT_A_GROUP: u32 = 25;
+        let mut glances = 0;
         while !self.machine.in_world(|world| world.is_down_to(1)).await {
-            let abandoned = self.machine.in_world(|world| {
-                let mut exclusive = world.store.held.iter().flatten().filter(|held| !held.shared);
-                let held = exclusive.find(|held| world.endings[held.taken_by] == Some(Ending::Abrupt));
-                held.map(|held| held.id.clone())
-            });
-            if let Some(id) = abandoned.await {
+            match self.machine.in_world(|world| world.abandoned_lock()).await {
+                Some(held) if held.shared && glances < GLANCES_AT_A_GROUP => glances += 1,
                 // If this fails, the lock is still there at the next glance.
-                let _ = self.free(id).await;
+                Some(held) => drop(self.free(held.id).await),
+                None => glances = 0,
             }
             sleep(GLANCE).await;
         }

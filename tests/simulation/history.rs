@@ -9,6 +9,7 @@ use tflatch_backend::{ErrorKind, LockId};
 
 use crate::network::Fault;
 use crate::plan::Mishap;
+use crate::world::Ending;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
@@ -24,7 +25,9 @@ pub enum Event {
     Arrived,
     GotTurn,
     /// `bare` if it is a reader that found no state.
-    Granted { bare: bool },
+    Granted {
+        bare: bool,
+    },
     Refused(ErrorKind),
     Read(u64),
     Wrote(Result<(), ErrorKind>),
@@ -33,17 +36,25 @@ pub enum Event {
     Forcing(LockId),
     /// It was still running long after every timeout.
     Hung,
+    Ended(Ending),
 
     // What befell it.
     Mishap(Mishap),
     Fault(Fault),
 
     // What the store did for it.
-    Served { request: &'static str, outcome: &'static str },
+    Served {
+        request: &'static str,
+        outcome: &'static str,
+    },
     LedgerStored(Arc<Ledger>),
     /// `None` is an empty state.
     StateStored(Option<u64>),
-    Locked { lock: usize, id: LockId, shared: bool },
+    Locked {
+        lock: usize,
+        id: LockId,
+        shared: bool,
+    },
     Unlocked(Unlock),
 }
 

@@ -109,9 +109,9 @@ impl Machine {
                     world.serve_later(index, request.clone(), self.lateness());
                 }
                 match fault {
-                    Some(Fault::Before(answer) | Fault::Late(answer) | Fault::Partitioned(answer)) => {
-                        Err(answer)
-                    }
+                    Some(
+                        Fault::Before(answer) | Fault::Late(answer) | Fault::Partitioned(answer),
+                    ) => Err(answer),
                     Some(Fault::After(answer)) => {
                         world.serve(index, &request, delayed);
                         Err(answer)

@@ -26,7 +26,7 @@ pub fn plan(seed: u64) -> Plan {
     let latency = millis(dice.pick(&[2, 10, 25, 100]));
     let lease = match store.write_interval.is_zero() {
         true => secs(dice.pick(&[2, 3, 5, 5, 10, 10, 20, 60])).max(shortest_lease(count, latency)),
-        false => secs(60),
+        false => secs(dice.pick(&[2, 5, 10, 20, 60, 60])),
     };
     let mix = Mix {
         roles: dice.roles(),
@@ -46,7 +46,7 @@ pub fn plan(seed: u64) -> Plan {
 
 /// The shortest lease that this many clients can be expected to keep.
 fn shortest_lease(clients: u64, latency: Duration) -> Duration {
-    secs(1) + latency * 20 * clients as u32
+    secs(1) + latency * 12 * clients as u32
 }
 
 /// What the clients of one run have in common. Shares are in percent.

@@ -128,7 +128,8 @@ fn wait_among_endless_plans(seed: u64, layout: Layout, role: Role) -> Duration {
 #[test]
 fn endless_plans_starve_no_apply() {
     // A wrapped apply waits for the running plans. Stock waits for a pause, a drain and its own poll.
-    for (role, bound) in [(Role::Wrapped, secs(50 + 3)), (Role::Stock, secs(600 + 20 + 50 + 16 - 60))]
+    for (role, bound) in
+        [(Role::Wrapped, secs(50 + 3)), (Role::Stock, secs(600 + 20 + 50 + 16 - 60))]
     {
         let runs = (0..crate::rounds(1)).flat_map(|seed| Layout::ALL.map(|layout| (seed, layout)));
         let waits = runs.map(|(seed, layout)| wait_among_endless_plans(seed, layout, role));
@@ -142,8 +143,10 @@ fn endless_plans_starve_no_apply() {
 #[test]
 fn a_closer_that_stood_still_spares_the_next_holders_lock() {
     for layout in [Layout::OneRecord, Layout::TwoRecords] {
-        let client =
-            |role, arrives, holds| ClientPlan { lease: secs(3), ..ClientPlan::new(role, arrives, holds) };
+        let client = |role, arrives, holds| ClientPlan {
+            lease: secs(3),
+            ..ClientPlan::new(role, arrives, holds)
+        };
         let clients =
             vec![client(Role::Reader, secs(0), millis(0)), client(Role::Writer, secs(1), secs(10))];
         let mut plan = Plan::calm(0, layout, clients);
@@ -178,7 +181,9 @@ fn wall_clocks_that_are_hours_off_change_nothing() {
         // Force-unlock matches stock's lock with a turn by its `Created`, as a hint.
         let until_forced = |plan| {
             let history = world::run(plan).history.into_iter();
-            history.take_while(|record| !matches!(record.event, Event::Forcing(_))).collect::<Vec<_>>()
+            history
+                .take_while(|record| !matches!(record.event, Event::Forcing(_)))
+                .collect::<Vec<_>>()
         };
         assert!(until_forced(skewed) == until_forced(right), "seed {seed}");
     }

@@ -14,7 +14,10 @@ use crate::store::{If, Reply, Request, decode_state, encode_state};
 
 pub async fn apply(machine: &Machine, timeout: Duration) {
     let stock = Stock { machine, record: record(machine) };
-    if !stock.lock(timeout).await {
+    machine.in_world(|world| world.stock_waits[machine.index] = true).await;
+    let is_locked = stock.lock(timeout).await;
+    machine.in_world(|world| world.stock_waits[machine.index] = false).await;
+    if !is_locked {
         return machine.record(Event::Refused(ErrorKind::Locked)).await;
     }
     machine.record(Event::Granted { bare: false }).await;
@@ -54,7 +57,11 @@ impl Stock<'_> {
     async fn lock(&self, timeout: Duration) -> bool {
         let (started, mut pause) = (Instant::now(), secs(1));
         loop {
-            if if self.leases() { self.take_lease().await } else { self.create_locks().await } {
+            let is_locked = match self.leases() {
+                true => self.take_lease().await,
+                false => self.create_locks().await,
+            };
+            if is_locked {
                 return true;
             }
             if started.elapsed() + pause > timeout {
@@ -122,7 +129,8 @@ impl Stock<'_> {
     }
 
     async fn own_holder(&self, lock: usize) -> Option<Holder> {
-        let Reply::Lock(NativeState::Held(holder)) = self.send(Request::ReadLock(lock)).await else {
+        let Reply::Lock(NativeState::Held(holder)) = self.send(Request::ReadLock(lock)).await
+        else {
             return None;
         };
         (holder.id() == Some(&self.record.id)).then_some(*holder)

@@ -38,13 +38,21 @@ pub enum Request {
     ReadLedger,
     WriteLedger(Arc<Ledger>, If),
     ReadState,
-    WriteState { bytes: Bytes, only: If, lease: Option<LockId> },
+    WriteState {
+        bytes: Bytes,
+        only: If,
+        lease: Option<LockId>,
+    },
     ReadLock(usize),
     CreateLock(usize, LockInfo),
     DeleteLock(usize, Holder),
     /// Reads the lease and its record, on condition that this id has the lease.
     ReadLease(Option<LockId>),
-    SetMetadata { record: Option<LockInfo>, only: If, lease: Option<LockId> },
+    SetMetadata {
+        record: Option<LockInfo>,
+        only: If,
+        lease: Option<LockId>,
+    },
     TakeLease(LockId, If),
     /// Releases this id's lease, or breaks anybody's.
     EndLease(Option<LockId>, If),
@@ -140,6 +148,7 @@ pub struct Store {
     writes: u64,
     last_written: BTreeMap<Object, Duration>,
     ledger: Option<(Bytes, Version)>,
+    decoded: Option<Arc<Ledger>>,
     state: Option<(Bytes, Version)>,
     /// With a lease, the first is the state's metadata and ETag, which outlast the lease.
     records: [Option<Holder>; 2],
@@ -155,11 +164,16 @@ impl Store {
             writes: 0,
             last_written: BTreeMap::new(),
             ledger: None,
+            decoded: None,
             state: plan.has_state.then(|| (encode_state(0, 0), first())),
             records: [is_blob.then(|| Holder::new(None, first())), None],
             held: [None, None],
             plan,
         }
+    }
+
+    pub fn ledger(&self) -> Option<&Ledger> {
+        self.decoded.as_deref()
     }
 
     pub fn serve(
@@ -173,7 +187,9 @@ impl Store {
         let outcome = match request {
             Request::ReadLedger => return (self.read_ledger(), None),
             Request::ReadState => return (Reply::State(self.state.clone()), None),
-            Request::ReadLock(lock) => return (Reply::Lock(self.records[*lock].clone().into()), None),
+            Request::ReadLock(lock) => {
+                return (Reply::Lock(self.records[*lock].clone().into()), None);
+            }
             Request::ReadLease(id) => return (self.read_lease(id.as_ref()), None),
             Request::WriteLedger(ledger, only) => self.write_ledger(ledger, only),
             Request::WriteState { bytes, only, lease } => {
@@ -214,6 +230,7 @@ impl Store {
         require(only.allows(self.ledger.as_ref().map(|(_, version)| version)))?;
         let version = self.next_version(Object::Ledger)?;
         self.ledger = Some((ledger.encode().into(), version.clone()));
+        self.decoded = Some(ledger.clone());
         Ok((version, Some(Event::LedgerStored(ledger.clone()))))
     }
 
@@ -261,7 +278,12 @@ impl Store {
         })
     }
 
-    fn set_metadata(&mut self, record: Option<LockInfo>, only: &If, id: Option<&LockId>) -> Outcome {
+    fn set_metadata(
+        &mut self,
+        record: Option<LockInfo>,
+        only: &If,
+        id: Option<&LockId>,
+    ) -> Outcome {
         self.require_blob(only)?;
         self.require_lease(id)?;
         let version = self.next_version(Object::State)?;

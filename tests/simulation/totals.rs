@@ -58,7 +58,9 @@ impl Totals {
             self.count(if eviction.had_expired { "entries expired" } else { "entries forced" }, 1);
         }
         for tenure in &facts.tenures {
-            let Some(remover) = tenure.freed.map(|(moment, _)| facts.actor(moment)) else { continue };
+            let Some(remover) = tenure.freed.map(|(moment, _)| facts.actor(moment)) else {
+                continue;
+            };
             if remover.forces() {
                 self.count(&format!("locks forced by {:?}", remover.plan.role), 1);
             } else if !remover.ids.contains(tenure.id) {
@@ -83,7 +85,9 @@ impl Totals {
                 Event::Granted { bare: true } => "grants to Reader of a new state".into(),
                 Event::Granted { bare: false } => format!("grants to {role:?}"),
                 Event::Refused(kind) => format!("refusals as {kind:?}"),
-                Event::Released(Err(ErrorKind::LockLost)) => "releases that reported LockLost".into(),
+                Event::Released(Err(ErrorKind::LockLost)) => {
+                    "releases that reported LockLost".into()
+                }
                 Event::StateStored(Some(_)) => "state writes".into(),
                 Event::Fault(fault) => fault_name(fault),
                 Event::Mishap(Mishap::Crash) => "mishap: crash".into(),

@@ -12,15 +12,17 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
 
 use crate::clients;
-use crate::history::{Event, Record};
+use crate::history::{Event, Record, client_named};
 use crate::machine::Machine;
 use crate::plan::{ClientPlan, Plan, Role};
-use crate::store::{Reply, Request, Store};
+use crate::store::{Held, Reply, Request, Store};
 
 pub struct World {
     pub store: Store,
     /// How each client ended, once it has.
     pub endings: Vec<Option<Ending>>,
+    /// Whose stock is trying to get the lock.
+    pub stock_waits: Vec<bool>,
     now: Duration,
     /// By time, then by order of scheduling.
     agenda: BTreeMap<(Duration, u64), Due>,
@@ -75,6 +77,22 @@ impl World {
             && self.agenda.values().all(|due| matches!(due, Due::Resume(_)))
     }
 
+    /// A lock that the promises leave to a person: a dead writer's, or one that keeps stock waiting
+    /// although its group has no live reader.
+    pub fn abandoned_lock(&self) -> Option<Held> {
+        let lives = |client: usize| self.endings[client].is_none();
+        let stock_waits = (0..self.endings.len()).any(|c| self.stock_waits[c] && lives(c));
+        let is_abandoned = |held: &&Held| {
+            if !held.shared {
+                return self.endings[held.taken_by] == Some(Ending::Abrupt);
+            }
+            let group = self.store.ledger().and_then(|ledger| ledger.group.as_ref());
+            let mut readers = group.iter().filter(|g| g.id == held.id).flat_map(|g| &g.readers);
+            stock_waits && !readers.any(|reader| lives(client_named(&reader.who)))
+        };
+        self.store.held.iter().flatten().find(is_abandoned).cloned()
+    }
+
     fn schedule(&mut self, time: Duration, due: Due) {
         self.scheduled += 1;
         self.agenda.insert((time, self.scheduled), due);
@@ -106,6 +124,7 @@ pub fn run(mut plan: Plan) -> Run {
     let mut world = World {
         store: Store::new(plan.store.clone()),
         endings: vec![None; plan.clients.len()],
+        stock_waits: vec![false; plan.clients.len()],
         now: Duration::ZERO,
         agenda: BTreeMap::new(),
         scheduled: 0,
@@ -125,6 +144,7 @@ pub fn run(mut plan: Plan) -> Run {
             Stop::Ended(ending) => {
                 processes[index] = None;
                 world().endings[index] = Some(ending);
+                world().record(index, Event::Ended(ending));
             }
         }
     }

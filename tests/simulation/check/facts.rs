@@ -199,6 +199,7 @@ impl<'a> Facts<'a> {
             Event::Mishap(Mishap::ClockStep(_))
             | Event::Served { .. }
             | Event::StateStored(_)
+            | Event::Ended(_)
             | Event::Hung => {}
         }
     }

@@ -6,7 +6,9 @@ use tflatch_backend::{ErrorKind, Mode};
 
 use super::{Facts, Life, Verdict, ensure};
 use crate::history::{Event, client_named};
-use crate::plan::{PATIENT, secs};
+use crate::network::Fault;
+use crate::plan::{Mishap, PATIENT, Role, secs};
+use crate::world::Ending;
 
 /// Whoever loses its entry starts again at the back, so only those who kept theirs are compared.
 pub fn arrival_order_is_kept(facts: &Facts) -> Verdict {
@@ -37,26 +39,32 @@ pub fn healthy_clients_keep_their_locks(facts: &Facts) -> Verdict {
         for (call, outcome) in [("write", life.wrote), ("release", life.released)] {
             let Some(Err(kind)) = outcome else { continue };
             let is_explained = match kind {
-                ErrorKind::Unavailable => may_give_up(life),
+                ErrorKind::Unavailable => may_give_up(life) || call == "write" && life.stood_still,
                 ErrorKind::LockLost if life.is_reader() => {
                     !kept_its_entry || life.bare && state_appeared(facts, life)
                 }
                 ErrorKind::LockLost => life.robbed,
                 // Somebody who was robbed, or was cut off while writing, can write at any time.
                 ErrorKind::Conflict => facts.lives.iter().any(|other| {
-                    !other.is_reader() && (other.robbed || other.met_faults && other.index != client)
+                    !other.is_reader()
+                        && (other.robbed || other.met_faults && other.index != client)
                 }),
                 _ => false,
             };
-            ensure!(is_explained, "a holder failed for no reason: client {client}, {call}, {kind:?}");
+            ensure!(
+                is_explained,
+                "a holder failed for no reason: client {client}, {call}, {kind:?}"
+            );
         }
     }
     Ok(())
 }
 
-/// Standing still is no reason: the store has not failed.
+/// Standing still is no reason, unless it lasts just as long as the wait for an answer: a client
+/// cannot tell that from a silent store.
 fn may_give_up(life: &Life) -> bool {
-    life.met_faults
+    let looks_like_silence = |&(_, mishap): &(_, _)| matches!(mishap, Mishap::Pause(length) if (secs(14)..=secs(16)).contains(&length));
+    life.met_faults || life.plan.mishaps.iter().any(looks_like_silence)
 }
 
 fn state_appeared(facts: &Facts, reader: &Life) -> bool {
@@ -74,7 +82,8 @@ pub fn refusals_have_a_reason(facts: &Facts) -> Verdict {
         let is_explained = match kind {
             ErrorKind::Locked => {
                 life.plan.timeout < PATIENT
-                    && facts.time(refused) - facts.time(arrived) + last_pause(life) >= life.plan.timeout
+                    && facts.time(refused) - facts.time(arrived) + last_pause(life)
+                        >= life.plan.timeout
                     && (!life.is_reader() || met_a_writer(facts, arrived..refused))
             }
             ErrorKind::Interrupted => life.plan.stops_after.is_some() || life.robbed,
@@ -129,6 +138,20 @@ pub fn the_dead_block_for_one_lease(facts: &Facts) -> Verdict {
 pub fn nothing_is_left_behind(facts: &Facts) -> Verdict {
     if let Some(tenure) = facts.tenures.iter().find(|tenure| tenure.freed.is_none()) {
         return Err(format!("a lock was left behind: {}", facts.history[tenure.taken]));
+    }
+    // A lock that only those two freed has outlasted its run.
+    let is_an_excuse = |event: &Event| {
+        matches!(event, Event::Ended(Ending::Abrupt) | Event::Fault(Fault::Late(_) | Fault::Twice))
+    };
+    let is_excused = facts.history.iter().any(|record| is_an_excuse(&record.event));
+    for tenure in facts.tenures.iter().filter(|_| !is_excused) {
+        let is_outsider = |life: &Life| matches!(life.plan.role, Role::Janitor | Role::Latecomer);
+        ensure!(
+            is_outsider(facts.actor(tenure.taken))
+                || tenure.freed.is_some_and(|(moment, _)| !is_outsider(facts.actor(moment))),
+            "a lock was left behind although nobody died: {}",
+            facts.history[tenure.taken]
+        );
     }
     let is_idle = facts.ledgers.last().is_some_and(|(_, ledger)| ledger.is_idle());
     ensure!(is_idle, "an entry was left behind: the last ledger is not idle");

@@ -46,7 +46,8 @@ fn is_known_limit(facts: &Facts, moment: usize, unlock: &Unlock) -> bool {
 
 pub fn no_entry_is_removed_early(facts: &Facts) -> Verdict {
     for eviction in &facts.evictions {
-        let is_forced = facts.actor(eviction.moment).forces() && facts.lives[eviction.victim].robbed;
+        let is_forced =
+            facts.actor(eviction.moment).forces() && facts.lives[eviction.victim].robbed;
         ensure!(
             eviction.had_expired || is_forced,
             "an entry was removed within its lease: client {}, by {}",
