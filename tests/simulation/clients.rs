@@ -32,7 +32,7 @@ pub async fn main(machine: Arc<Machine>) -> Ending {
     };
     machine.in_world(|_| ()).await;
     // An earlier failure is reported in place of a clean-up that the store would not let finish.
-    let was_cut_off = machine.local().failures >= 3;
+    let was_cut_off = machine.local().failures >= 2;
     match outcome {
         Err(ErrorKind::Unavailable) => Ending::Abrupt,
         Err(_) if was_cut_off => Ending::Abrupt,
@@ -166,12 +166,12 @@ impl Client {
     }
 
     async fn clear_up(&self) {
-        /// A group's lock is first left to its closer, or to the next run of tflatch.
-        const GLANCES_AT_A_GROUP: u32 = 25;
+        /// A lock that tflatch can remove by itself is first left to it.
+        const FORBEARANCE: u32 = 25;
         let mut glances = 0;
         while !self.machine.in_world(|world| world.is_down_to(1)).await {
             match self.machine.in_world(|world| world.abandoned_lock()).await {
-                Some(held) if held.shared && glances < GLANCES_AT_A_GROUP => glances += 1,
+                Some(held) if (held.shared || held.late) && glances < FORBEARANCE => glances += 1,
                 // If this fails, the lock is still there at the next glance.
                 Some(held) => drop(self.free(held.id).await),
                 None => glances = 0,

@@ -28,7 +28,7 @@ pub struct Local {
     pub rng: Rng,
     /// How many of its requests have failed.
     pub failures: u32,
-    steps: u32,
+    pub steps: u32,
     /// Time that the monotonic clock did not count.
     slept: Duration,
     skew: i64,

@@ -82,6 +82,9 @@ impl Machine {
 
     fn draw_fault(&self, is_write: bool) -> Option<Fault> {
         let (client, now) = (self.client(), self.now());
+        if client.lost_requests.contains(&(self.local().steps / 3)) {
+            return Some(Fault::Before(Answer::Silence));
+        }
         let rng = &mut self.local().rng;
         if client.partition.contains(&now) {
             let answer = if rng.u8(..4) == 0 { Answer::Silence } else { Answer::Error5xx };

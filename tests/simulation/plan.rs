@@ -33,6 +33,7 @@ impl Plan {
             layout,
             has_state: true,
             deletes_blindly: false,
+            ignores_conditions: false,
             versions_by_content: false,
             write_interval: Duration::ZERO,
             clock: secs(1_800_000_000) + millis(seed % 1000),
@@ -47,6 +48,8 @@ pub struct StorePlan {
     pub has_state: bool,
     /// It ignores the condition on a delete, as MinIO and R2 do.
     pub deletes_blindly: bool,
+    /// It ignores the conditions on the ledger and on lock records, so that no promise can hold.
+    pub ignores_conditions: bool,
     /// Equal lock records have equal versions, as on S3 and DynamoDB.
     pub versions_by_content: bool,
     /// The least time between writes to one object.
@@ -106,6 +109,8 @@ pub struct ClientPlan {
     pub skew: i64,
     /// How many in a hundred of its requests meet a fault.
     pub fault_percent: u8,
+    /// Which of its requests vanish, counted from 0.
+    pub lost_requests: Vec<u32>,
     /// When it cannot reach the store.
     pub partition: Range<Duration>,
     pub mishaps: Vec<(Trigger, Mishap)>,
@@ -124,6 +129,7 @@ impl ClientPlan {
             drops_guard: false,
             skew: 0,
             fault_percent: 0,
+            lost_requests: Vec::new(),
             partition: Range::default(),
             mishaps: Vec::new(),
         }

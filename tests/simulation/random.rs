@@ -17,16 +17,16 @@ pub fn plan(seed: u64) -> Plan {
     let mut dice = Dice(Rng::with_seed(seed));
     let store = dice.store();
     let count = match dice.0.u32(..1000) {
-        0 => 64,
-        1..3 => dice.0.u64(25..64),
-        3..25 => dice.0.u64(9..25),
-        25..250 => dice.0.u64(5..9),
+        0..2 => 64,
+        2..6 => dice.0.u64(25..64),
+        6..50 => dice.0.u64(9..25),
+        50..350 => dice.0.u64(5..9),
         _ => dice.0.u64(2..5),
     };
     let latency = millis(dice.pick(&[2, 10, 25, 100]));
     let lease = match store.write_interval.is_zero() {
         true => secs(dice.pick(&[2, 3, 5, 5, 10, 10, 20, 60])).max(shortest_lease(count, latency)),
-        false => secs(dice.pick(&[2, 5, 10, 20, 60, 60])),
+        false => secs(dice.pick(&[5, 10, 20, 60, 60])),
     };
     let mix = Mix {
         roles: dice.roles(),
@@ -46,7 +46,7 @@ pub fn plan(seed: u64) -> Plan {
 
 /// The shortest lease that this many clients can be expected to keep.
 fn shortest_lease(clients: u64, latency: Duration) -> Duration {
-    secs(1) + latency * 12 * clients as u32
+    secs(1) + latency * 8 * clients as u32
 }
 
 /// What the clients of one run have in common. Shares are in percent.
@@ -81,6 +81,7 @@ impl Dice {
             layout,
             has_state: self.percent(80),
             deletes_blindly: has_records && self.percent(35),
+            ignores_conditions: false,
             versions_by_content: self.percent(50),
             write_interval: secs((layout == Layout::OneRecord && self.percent(25)).into()),
             clock: secs(self.0.u64(1_000_000_000..3_000_000_000)) + self.up_to(secs(1)),
@@ -113,6 +114,7 @@ impl Dice {
             drops_guard: self.percent(4),
             skew: self.0.i64(-HALF_A_DAY..HALF_A_DAY),
             fault_percent: if self.percent(mix.faulty) { self.pick(&[3, 10, 25]) } else { 0 },
+            lost_requests: Vec::new(),
             partition: partition_starts..partition_starts + partition,
             mishaps: (0..mishaps).map(|_| self.mishap(mix)).collect(),
         }

@@ -173,6 +173,27 @@ fn a_writer_that_stood_still_for_an_hour_still_releases_its_lock() {
 }
 
 #[test]
+fn two_lost_requests_with_progress_between_them_are_no_outage() {
+    // The first is in the check on leaving, and the second in removing the last lock.
+    let reader = ClientPlan::new(Role::Reader, secs(0), secs(0));
+    let reader = ClientPlan { lost_requests: vec![8, 16], ..reader };
+    simulate(Plan::calm(0, Layout::TwoRecords, vec![reader]), |facts| {
+        assert_all_succeeded(facts);
+        assert!(facts.time(facts.history.len() - 1) > secs(30));
+    });
+}
+
+#[test]
+fn under_one_write_a_second_a_few_clients_keep_short_leases() {
+    for seed in 0..crate::rounds(5) {
+        let mut clients = crowd(3, secs(60));
+        clients.push(ClientPlan::new(Role::Writer, secs(10), secs(1)));
+        clients.iter_mut().for_each(|client| client.lease = secs(5));
+        simulate(limited(Plan::calm(seed, Layout::OneRecord, clients)), assert_all_succeeded);
+    }
+}
+
+#[test]
 fn wall_clocks_that_are_hours_off_change_nothing() {
     for seed in 0..crate::rounds(40) {
         let skewed = crate::random::plan(seed);

@@ -120,12 +120,22 @@ pub fn decode_state(bytes: &[u8]) -> Option<u64> {
     std::str::from_utf8(bytes).ok()?.split_once(" by ")?.0.parse().ok()
 }
 
+/// Where a request came from, for the history.
+#[derive(Clone, Copy)]
+pub struct Sender {
+    pub client: usize,
+    /// Whether it took longer to land than the network explains.
+    pub delayed: bool,
+}
+
 /// A native lock that is held.
 #[derive(Clone)]
 pub struct Held {
     pub id: LockId,
     pub taken_by: usize,
     pub shared: bool,
+    /// Whether the request that took it was delayed.
+    pub late: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -179,9 +189,8 @@ impl Store {
     pub fn serve(
         &mut self,
         now: Duration,
-        client: usize,
+        sender: Sender,
         request: &Request,
-        delayed: bool,
     ) -> (Reply, Option<Event>) {
         self.now = now;
         let outcome = match request {
@@ -195,13 +204,13 @@ impl Store {
             Request::WriteState { bytes, only, lease } => {
                 self.write_state(bytes, only, lease.as_ref())
             }
-            Request::CreateLock(lock, record) => self.create_lock(*lock, record, client),
-            Request::DeleteLock(lock, holder) => self.delete_lock(*lock, holder, delayed),
+            Request::CreateLock(lock, record) => self.create_lock(*lock, record, sender),
+            Request::DeleteLock(lock, holder) => self.delete_lock(*lock, holder, sender.delayed),
             Request::SetMetadata { record, only, lease } => {
                 self.set_metadata(record.clone(), only, lease.as_ref())
             }
-            Request::TakeLease(id, only) => self.take_lease(id, only, client),
-            Request::EndLease(id, only) => self.end_lease(id.as_ref(), only, delayed),
+            Request::TakeLease(id, only) => self.take_lease(id, only, sender),
+            Request::EndLease(id, only) => self.end_lease(id.as_ref(), only, sender.delayed),
         };
         match outcome {
             Ok((version, effect)) => (Reply::Written(Written::Applied(version)), effect),
@@ -227,7 +236,8 @@ impl Store {
     }
 
     fn write_ledger(&mut self, ledger: &Arc<Ledger>, only: &If) -> Outcome {
-        require(only.allows(self.ledger.as_ref().map(|(_, version)| version)))?;
+        let stored = self.ledger.as_ref().map(|(_, version)| version);
+        require(only.allows(stored) || self.plan.ignores_conditions)?;
         let version = self.next_version(Object::Ledger)?;
         self.ledger = Some((ledger.encode().into(), version.clone()));
         self.decoded = Some(ledger.clone());
@@ -249,14 +259,14 @@ impl Store {
         Ok((version, Some(Event::StateStored(decode_state(bytes)))))
     }
 
-    fn create_lock(&mut self, lock: usize, record: &LockInfo, client: usize) -> Outcome {
-        require(self.held[lock].is_none())?;
+    fn create_lock(&mut self, lock: usize, record: &LockInfo, sender: Sender) -> Outcome {
+        require(self.held[lock].is_none() || self.plan.ignores_conditions)?;
         let mut version = self.next_version(Object::Lock(lock))?;
         if self.plan.versions_by_content {
             version = Version::new(record.encode());
         }
         self.records[lock] = Some(Holder::new(Some(record.clone()), version.clone()));
-        Ok((version, self.hold(lock, &record.id, client)))
+        Ok((version, self.hold(lock, &record.id, sender)))
     }
 
     fn delete_lock(&mut self, lock: usize, holder: &Holder, delayed: bool) -> Outcome {
@@ -292,13 +302,13 @@ impl Store {
     }
 
     /// Taking a lease again under its own id succeeds, and no change of lease alters the ETag.
-    fn take_lease(&mut self, id: &LockId, only: &If, client: usize) -> Outcome {
+    fn take_lease(&mut self, id: &LockId, only: &If, sender: Sender) -> Outcome {
         let etag = self.require_blob(only)?;
         if self.lease() == Some(id) {
             return Ok((etag, None));
         }
         require(self.lease().is_none())?;
-        Ok((etag, self.hold(0, id, client)))
+        Ok((etag, self.hold(0, id, sender)))
     }
 
     fn end_lease(&mut self, id: Option<&LockId>, only: &If, delayed: bool) -> Outcome {
@@ -327,10 +337,11 @@ impl Store {
         require(self.lease() == id)
     }
 
-    fn hold(&mut self, lock: usize, id: &LockId, taken_by: usize) -> Option<Event> {
+    fn hold(&mut self, lock: usize, id: &LockId, sender: Sender) -> Option<Event> {
         let record = self.records[lock].as_ref().and_then(|holder| holder.record.as_ref());
         let shared = record.is_some_and(|record| record.id == *id && record.is_shared());
-        self.held[lock] = Some(Held { id: id.clone(), taken_by, shared });
+        self.held[lock] =
+            Some(Held { id: id.clone(), taken_by: sender.client, shared, late: sender.delayed });
         Some(Event::Locked { lock, id: id.clone(), shared })
     }
 

@@ -15,7 +15,7 @@ use crate::clients;
 use crate::history::{Event, Record, client_named};
 use crate::machine::Machine;
 use crate::plan::{ClientPlan, Plan, Role};
-use crate::store::{Held, Reply, Request, Store};
+use crate::store::{Held, Reply, Request, Sender, Store};
 
 pub struct World {
     pub store: Store,
@@ -58,7 +58,7 @@ impl World {
     }
 
     pub fn serve(&mut self, client: usize, request: &Request, delayed: bool) -> Reply {
-        let (reply, effect) = self.store.serve(self.now, client, request, delayed);
+        let (reply, effect) = self.store.serve(self.now, Sender { client, delayed }, request);
         self.record(client, Event::Served { request: request.name(), outcome: reply.name() });
         if let Some(effect) = effect {
             self.record(client, effect);
@@ -78,13 +78,15 @@ impl World {
     }
 
     /// A lock that the promises leave to a person: a dead writer's, or one that keeps stock waiting
-    /// although its group has no live reader.
+    /// for the next run of tflatch, since it landed late or its group has no live reader.
     pub fn abandoned_lock(&self) -> Option<Held> {
         let lives = |client: usize| self.endings[client].is_none();
         let stock_waits = (0..self.endings.len()).any(|c| self.stock_waits[c] && lives(c));
         let is_abandoned = |held: &&Held| {
             if !held.shared {
-                return self.endings[held.taken_by] == Some(Ending::Abrupt);
+                let ending = self.endings[held.taken_by];
+                return ending == Some(Ending::Abrupt)
+                    || ending.is_some() && held.late && stock_waits;
             }
             let group = self.store.ledger().and_then(|ledger| ledger.group.as_ref());
             let mut readers = group.iter().filter(|g| g.id == held.id).flat_map(|g| &g.readers);

@@ -1,6 +1,7 @@
 //! What must happen, and in which order.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use tflatch_backend::{ErrorKind, Mode};
 
@@ -96,7 +97,7 @@ pub fn refusals_have_a_reason(facts: &Facts) -> Verdict {
 }
 
 /// Stock gives up as soon as its next attempt would come too late.
-fn last_pause(life: &Life) -> std::time::Duration {
+fn last_pause(life: &Life) -> Duration {
     secs(if life.runs_stock() { 16 } else { 0 })
 }
 
@@ -139,9 +140,11 @@ pub fn nothing_is_left_behind(facts: &Facts) -> Verdict {
     if let Some(tenure) = facts.tenures.iter().find(|tenure| tenure.freed.is_none()) {
         return Err(format!("a lock was left behind: {}", facts.history[tenure.taken]));
     }
-    // A lock that only those two freed has outlasted its run.
-    let is_an_excuse = |event: &Event| {
-        matches!(event, Event::Ended(Ending::Abrupt) | Event::Fault(Fault::Late(_) | Fault::Twice))
+    // Without one of these, no lock may be left for the janitor or the latecomer to remove.
+    let is_an_excuse = |event: &Event| match event {
+        Event::Ended(Ending::Abrupt) | Event::Fault(Fault::Late(_) | Fault::Twice) => true,
+        Event::Mishap(Mishap::Pause(length) | Mishap::Suspend(length)) => *length > secs(30),
+        _ => false,
     };
     let is_excused = facts.history.iter().any(|record| is_an_excuse(&record.event));
     for tenure in facts.tenures.iter().filter(|_| !is_excused) {
