@@ -4,14 +4,14 @@ use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
 use tflatch_protocol::{
-    Action, Client, Goal, LockId, LockSpec, NativeOp, PausePolicy, Request, Status, Target,
+    Action, Client, Event, Goal, LockId, LockSpec, NativeOp, PausePolicy, Request, Status, Target,
 };
 
 use crate::scenario::{Role, Scenario};
 use crate::shape::name;
 use crate::stock::{Phase, Stock};
 
-pub const LEASE: Duration = Duration::from_secs(30);
+pub const LEASE: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Actor {
@@ -19,6 +19,7 @@ pub struct Actor {
     /// Only for counterexamples.
     pub number: u64,
     pub program: Program,
+    pub has_started: bool,
     /// A writer was at work during its hold.
     pub overlapped: bool,
     /// A person has taken its native lock away.
@@ -59,7 +60,21 @@ impl Actor {
     }
 
     fn running(role: Role, number: u64, program: Program) -> Self {
-        Self { role, number, program, overlapped: false, forced: false, cut_off: false }
+        Self {
+            role,
+            number,
+            program,
+            has_started: false,
+            overlapped: false,
+            forced: false,
+            cut_off: false,
+        }
+    }
+
+    pub fn step(&mut self, now: Duration, event: Event) {
+        let Program::Ours(client, action) = &mut self.program else { unreachable!("not ours") };
+        *action = client.step(now, event);
+        self.has_started = true;
     }
 
     pub fn id(&self) -> &LockId {
@@ -122,7 +137,7 @@ impl Actor {
 
 impl Hash for Actor {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        (self.role, self.overlapped, self.forced, self.cut_off).hash(hasher);
+        (self.role, self.has_started, self.overlapped, self.forced, self.cut_off).hash(hasher);
         match &self.program {
             Program::Ours(client, Action::Sleep(_)) => client.essence().hash(hasher),
             Program::Ours(client, action) => (client.essence(), action).hash(hasher),

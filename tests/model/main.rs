@@ -11,11 +11,14 @@ mod stock;
 mod store;
 mod world;
 
-use libtest_mimic::{Arguments, Failed, Trial};
+use std::time::Instant;
 
+use libtest_mimic::{Arguments, Trial};
+
+use self::promises::{FOREIGN_REMOVAL, SILENT_OVERLAP};
 use self::scenario::Role::{ForeignGroup, Reader, Stock, TableReader, Wrapper, Writer};
-use self::scenario::{Fault, Scenario};
-use self::search::Broken;
+use self::scenario::{Fault, Role, Scenario};
+use self::search::{Broken, Counterexample};
 use self::store::Kind::{self, BlindDelete, Lease, Record};
 use self::world::World;
 
@@ -25,36 +28,86 @@ const STORES: [(&str, &[Kind]); 4] = [
     ("lease", &[Lease]),
     ("blind-delete", &[BlindDelete]),
 ];
+const CROWD: &[Role] = &[Reader, Reader, Reader, Writer, Writer, Stock];
+
+/// A name that starts with `long` is in the long form, and one with `audited` verifies the fingerprint.
+fn on_every_store() -> Vec<(&'static str, Scenario)> {
+    let exact = Scenario::new;
+    let coarse = |roles, budget| Scenario { races_to_the_end: false, ..exact(roles, budget) };
+    let stateless = |scenario| Scenario { has_state: false, ..scenario };
+    let hurried = |scenario| Scenario { waits: false, ..scenario };
+    vec![
+        ("audited_reader_and_writer", exact(&[Reader, Writer], 1)),
+        ("audited_readers_that_will_not_wait", hurried(exact(&[Reader, Reader], 1))),
+        ("readers_and_stock", coarse(&[Reader, Reader, Stock], 1)),
+        ("reader_writer_and_stock", coarse(&[Reader, Writer, Stock], 1)),
+        ("reader_and_wrapped_apply", coarse(&[Reader, Wrapper], 1)),
+        ("reader_and_foreign_group", exact(&[Reader, ForeignGroup], 1)),
+        ("first_use", stateless(exact(&[Reader, Reader, Writer, Stock], 0))),
+        ("nobody_waits", hurried(exact(&[Reader, Reader, Writer, Stock], 0))),
+        ("crowd", coarse(CROWD, 0)),
+        ("long::crowd_with_a_fault", coarse(CROWD, 1)),
+        ("long::crowd_with_a_wrapper", exact(&[Reader, Reader, Reader, Writer, Wrapper, Stock], 0)),
+        ("long::two_faults_with_a_writer", coarse(&[Reader, Writer, Stock], 2)),
+        ("long::two_faults_with_readers", coarse(&[Reader, Reader, Stock], 2)),
+        ("long::first_use_with_a_fault", stateless(exact(&[Reader, Writer, Stock], 1))),
+    ]
+}
+
+/// Without each assumption a promise fails, so these also show that the search finds what is there.
+fn limits() -> Vec<Trial> {
+    let beyond = |locks, roles, faults: &'static [Fault]| Scenario {
+        locks,
+        faults,
+        within_assumptions: false,
+        ..Scenario::new(roles, faults.len() as u8)
+    };
+    let blind = |roles, faults| beyond(&[BlindDelete], roles, faults);
+    let copy = beyond(&[Record], &[Reader, Stock], &[Fault::Repeated, Fault::StockUnlock]);
+    vec![
+        breaks("a_paused_blind_delete", blind(&[Reader, Reader], &[Fault::Pause]), FOREIGN_REMOVAL),
+        breaks("a_late_blind_delete", blind(&[Reader, Stock], &[Fault::Late]), FOREIGN_REMOVAL),
+        breaks(
+            "a_force_unlock_before_a_blind_delete",
+            blind(&[Reader, Stock], &[Fault::StockUnlock]),
+            FOREIGN_REMOVAL,
+        ),
+        breaks("a_copy_that_lands_after_a_force_unlock", copy, SILENT_OVERLAP),
+    ]
+}
 
 fn main() -> std::process::ExitCode {
-    let mut trials = Vec::new();
-    for (store, locks) in STORES {
-        let mut add = |name: &str, scenario| {
-            let name = format!("{name}::{store}");
-            let is_long = name.starts_with("long");
-            trials.push(holds(name, Scenario { locks, ..scenario }).with_ignored_flag(is_long));
-        };
-        add("audited::1r_1w_2_faults", Scenario::new(&[Reader, Writer], 1));
-        add("1r_1w_stock_1", Scenario::new(&[Reader, Writer, Stock], 1));
-        add("1r_1w_stock_2", Scenario::new(&[Reader, Writer, Stock], 2));
-        add("2r_stock_2", Scenario::new(&[Reader, Reader, Stock], 2));
-        add("2r_1w_stock_1", Scenario::new(&[Reader, Reader, Writer, Stock], 1));
-        add("crowd_0", Scenario::new(&[Reader, Reader, Reader, Writer, Wrapper, Stock], 0));
-        add("long::crowd_1", Scenario::new(&[Reader, Reader, Reader, Writer, Wrapper, Stock], 1));
+    let mut trials = limits();
+    for (name, scenario) in on_every_store() {
+        let on = |(store, locks)| holds(format!("{name}::{store}"), Scenario { locks, ..scenario });
+        trials.extend(STORES.map(on));
     }
+    let mixed = Scenario::new(&[Reader, TableReader], 1);
+    trials.push(holds("mixed_settings".into(), Scenario { locks: &[Record, Record], ..mixed }));
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 
 fn holds(name: String, scenario: Scenario) -> Trial {
-    Trial::test(name.clone(), move || {
-        let started = std::time::Instant::now();
+    let is_long = name.starts_with("long");
+    let trial = Trial::test(name.clone(), move || {
+        let started = Instant::now();
         let states = search(scenario, name.starts_with("audited"))?;
-        println!("{name}: {states} states in {:.0?}", started.elapsed());
+        println!("{name}: {states} states in {:.1?}", started.elapsed());
         Ok(())
+    });
+    trial.with_ignored_flag(is_long)
+}
+
+fn breaks(name: &str, scenario: Scenario, promise: Broken) -> Trial {
+    Trial::test(format!("limit::{name}"), move || match search(scenario, false) {
+        Err(found) if found.broken == promise => Ok(()),
+        Err(found) => Err(found.into()),
+        Ok(_) => Err("this is no longer a limit: correct the docs".into()),
     })
 }
 
-fn search(scenario: Scenario, audit: bool) -> Result<usize, search::Counterexample> {
+fn search(scenario: Scenario, audit: bool) -> Result<usize, Counterexample> {
+    // The search recurses once for each step of a run.
     const STACK_BYTES: usize = 256 << 20;
     let run = move || search::check(&World::new(Box::leak(Box::new(scenario))), audit);
     let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(run);

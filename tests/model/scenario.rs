@@ -71,6 +71,9 @@ pub struct Scenario {
     pub has_state: bool,
     /// If not, the lock timeout is zero.
     pub waits: bool,
+    /// If not, then once the faults are spent, nobody comes between a client's read of the ledger and
+    /// its write. That leaves out only attempts that the store would refuse.
+    pub races_to_the_end: bool,
     /// If not, faults go beyond what `docs/guarantees.md` assumes.
     pub within_assumptions: bool,
 }
@@ -84,6 +87,7 @@ impl Scenario {
             budget,
             has_state: true,
             waits: true,
+            races_to_the_end: true,
             within_assumptions: true,
         }
     }

@@ -18,7 +18,7 @@ pub enum Fairness {
     Optional,
     /// Not while the process in this slot can step. A slot keeps its process along any cycle.
     Process(usize),
-    /// Not if it is possible again and again: time passes, and people clear up after the dead.
+    /// Not if it is possible again and again: work ends, time passes, and people clear up.
     Inevitable,
 }
 

@@ -3,29 +3,31 @@
 //! Ids, nonces and versions are only ever compared, so two states that differ in nothing but their
 //! spelling behave alike. Without this, every retry would lead to a new state.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::Deref;
 use std::rc::Rc;
 
+use foldhash::quality::{FixedState, FoldHasher};
+
+const HASH: FixedState = FixedState::with_seed(0);
 const UUID_LENGTH: usize = 36;
 
 /// A value's hash with its names cut out, and those names in order.
-#[derive(Default)]
 pub struct Shape {
-    rest: DefaultHasher,
+    rest: FoldHasher<'static>,
     names: Vec<u64>,
 }
 
 impl Shape {
     pub fn of(value: &impl Hash) -> Self {
-        let mut shape = Self::default();
+        let mut shape = Self { rest: HASH.build_hasher(), names: Vec::with_capacity(16) };
         value.hash(&mut shape);
         shape
     }
 
     /// Hashes the shapes together, with each name replaced by the place where it first appears.
     pub fn fingerprint<'a>(shapes: impl Iterator<Item = &'a Self>) -> u64 {
-        let (mut hasher, mut known) = (DefaultHasher::new(), Vec::with_capacity(32));
+        let (mut hasher, mut known) = (HASH.build_hasher(), Vec::with_capacity(32));
         for shape in shapes {
             hasher.write_u64(shape.finish());
             for name in &shape.names {
@@ -40,9 +42,7 @@ impl Shape {
     }
 
     fn name(&mut self, name: &[u8]) {
-        let mut hasher = DefaultHasher::new();
-        hasher.write(name);
-        self.names.push(hasher.finish());
+        self.names.push(HASH.hash_one(name));
         self.rest.write_u8(b'$');
     }
 }
@@ -58,6 +58,14 @@ impl Hasher for Shape {
         // To a client, the time in a lock record is one more name.
         let is_time = bytes.len() >= 20 && bytes[10] == b'T' && bytes.ends_with(b"Z");
         if is_time { self.name(bytes) } else { self.rest.write(bytes) }
+    }
+
+    fn write_u8(&mut self, number: u8) {
+        self.rest.write_u8(number);
+    }
+
+    fn write_usize(&mut self, number: usize) {
+        self.rest.write_usize(number);
     }
 
     fn finish(&self) -> u64 {

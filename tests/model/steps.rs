@@ -36,11 +36,10 @@ impl System for World {
     fn steps(&self) -> Vec<(Step, Fairness)> {
         let mut steps = Vec::new();
         for (slot, actor) in self.actors.iter().enumerate() {
-            if actor.is_holding() && actor.is_asleep() {
+            let is_parent = self.actors.iter().any(|other| other.parent() == Some(actor.id()));
+            if actor.is_holding() && actor.is_asleep() && !is_parent {
                 steps.push((Step::Request(slot), Fairness::Optional));
-                if self.actors.iter().all(|other| other.parent() != Some(actor.id())) {
-                    steps.push((Step::Leave(slot), Fairness::Process(slot)));
-                }
+                steps.push((Step::Leave(slot), Fairness::Inevitable));
             } else {
                 steps.push((Step::Request(slot), Fairness::Process(slot)));
             }
@@ -68,6 +67,7 @@ impl System for World {
         world.take(step)?;
         world.refuse_doomed_writes()?;
         promises::observe(&mut world)?;
+        world.forget_the_dead();
 
         // Actors of one role are interchangeable. Those who can be on a cycle are in the ledger.
         let arrivals = world.ledger.clone();
@@ -131,23 +131,15 @@ impl World {
     /// The actor as it is when it makes its next request.
     fn awake(&self, slot: usize) -> Actor {
         let mut actor = Actor::clone(&self.actors[slot]);
-        while let Program::Ours(client, action @ Action::Sleep(_)) = &mut actor.program {
-            *action = client.step(self.facts.now, Event::Woke);
+        while actor.is_asleep() {
+            actor.step(self.facts.now, Event::Woke);
         }
         actor
     }
 
     fn waits_for_the_dead(&self) -> bool {
-        let Some(ledger) = self.ledger().filter(|_| self.facts.lease_is_owed) else { return false };
-        let is_dead = |id: &LockId| self.actors.iter().all(|actor| actor.id() != id);
-        let is_idle = |actor: &Actor| {
-            let is_new = !actor.is_leaving() && !self.ledger.arrivals.contains(actor.id());
-            actor.is_asleep()
-                || actor.action().is_none_or(|action| is_new && *action == Action::ReadLedger)
-        };
-        let closers = ledger.closing.iter().map(|closing| &closing.closer);
-        self.ledger.arrivals.iter().chain(closers).any(is_dead)
-            && self.actors.iter().all(|actor| is_idle(actor))
+        let is_idle = |actor: &Shaped<Actor>| actor.is_asleep() || !actor.has_started;
+        self.facts.lease_is_owed && self.lists_the_dead() && self.actors.iter().all(is_idle)
     }
 
     /// Whether a delete is under way that is assumed to arrive before anything else removes the lock.
@@ -184,7 +176,11 @@ impl World {
         match fault {
             Fault::Crash => actors(&|_| true),
             Fault::Pause => once_if(!self.must_not_stall()),
-            Fault::LostRequest | Fault::Denied => actors(&|actor| actor.client().is_some()),
+            // All clocks start with the run, so a first request would seem to have been out since then.
+            Fault::LostRequest => {
+                actors(&|a| a.client().is_some() && (a.has_started || self.facts.now.is_zero()))
+            }
+            Fault::Denied => actors(&|actor| actor.client().is_some()),
             Fault::LostReply | Fault::Resent => actors(&is_about_to_write),
             Fault::Late | Fault::Repeated => {
                 actors(&|a| is_about_to_write(a) && !(is_prompt && a.is_about_to_delete()))
@@ -246,7 +242,10 @@ impl World {
                 let unlocker = Actor::unlocker(target, self.fresh(), self.scenario);
                 self.put_back(unlocker)?;
             }
-            StockUnlock => self.free(&self.group_in_lock().expect("a group's lock")),
+            StockUnlock => {
+                self.free(&self.group_in_lock().expect("a group's lock"));
+                self.drop_copies();
+            }
             _ => self.request(index, Some(fault))?,
         }
         Ok(())
@@ -267,13 +266,32 @@ impl World {
         if actor.is_writing() {
             self.write_state();
         }
+        actor.overlapped &= how == Departure::Checked;
         self.deliver(&mut actor, Event::Leave(how))?;
+        // To leave earlier and then stall would only shorten the hold that is being checked.
+        if self.facts.faults_left == 0 && how == Departure::Checked {
+            self.act(&mut actor, None)?;
+        }
         self.put_back(actor)
     }
 
     fn request(&mut self, slot: usize, fault: Option<Fault>) -> Result<(), Broken> {
         let mut actor = self.awake(slot);
         self.actors.remove(slot);
+        self.act(&mut actor, fault)?;
+        // A state never goes away, so it makes no difference when one is found.
+        let is_settled = self.facts.faults_left == 0 && self.facts.has_state;
+        if is_settled && actor.action() == Some(&Action::ProbeState) {
+            self.act(&mut actor, None)?;
+        }
+        let is_swapping = matches!(actor.action(), Some(Action::WriteLedger { .. }));
+        if is_swapping && self.facts.faults_left == 0 && !self.scenario.races_to_the_end {
+            self.act(&mut actor, None)?;
+        }
+        self.put_back(actor)
+    }
+
+    fn act(&mut self, actor: &mut Actor, fault: Option<Fault>) -> Result<(), Broken> {
         match &mut actor.program {
             Program::Stock(stock) => {
                 // On Azure it needs a blob before it can lock.
@@ -285,13 +303,13 @@ impl World {
             }
             Program::Ours(_, Action::Done(_)) => {}
             Program::Ours(client, action) => {
-                let sent =
-                    Sent { role: actor.role, sender: client.id().clone(), action: action.clone() };
+                let (sender, is_copy) = (client.id().clone(), fault == Some(Fault::Repeated));
+                let sent = Sent { role: actor.role, sender, action: action.clone(), is_copy };
                 let event = self.send(sent, fault)?;
-                self.deliver(&mut actor, event)?;
+                self.deliver(actor, event)?;
             }
         }
-        self.put_back(actor)
+        Ok(())
     }
 
     fn send(&mut self, sent: Sent, fault: Option<Fault>) -> Result<Event, Broken> {

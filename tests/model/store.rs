@@ -81,7 +81,10 @@ impl Lock {
 
     pub fn read(&self, op: &NativeOp) -> Option<Event> {
         let state = match op {
-            NativeOp::Read if self.owner().is_none() => NativeState::Free(self.etag.clone()),
+            NativeOp::Read if self.owner().is_none() => match self.record.clone() {
+                Some(record) => NativeState::Announced(Box::new(record), self.version()),
+                None => NativeState::Free(self.etag.clone()),
+            },
             NativeOp::ReadAs(id) if self.owner() != Some(id) => NativeState::Free(None),
             NativeOp::ReadAs(_) => self.holder().into(),
             NativeOp::Read => Some(Holder::new(self.record.clone(), self.version())).into(),

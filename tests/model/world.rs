@@ -4,9 +4,7 @@
 
 use std::time::Duration;
 
-use tflatch_protocol::{
-    Action, Event, Ledger, LockId, Snapshot, StoreTime, Version, Written,
-};
+use tflatch_protocol::{Action, Event, Ledger, LockId, Snapshot, StoreTime, Version, Written};
 
 use crate::actor::{Actor, Program, skipped_locks};
 use crate::promises;
@@ -42,6 +40,8 @@ pub struct Sent {
     pub role: Role,
     pub sender: LockId,
     pub action: Action,
+    /// It has been answered once already.
+    pub is_copy: bool,
 }
 
 #[derive(Clone, Default, Hash)]
@@ -150,15 +150,27 @@ impl World {
         let stayed = known.iter().filter(|id| listed.contains(id));
         let arrived = listed.iter().copied().filter(|id| !known.contains(id));
         let arrivals = stayed.chain(arrived).cloned().collect();
-        self.ledger = Shaped::new(Stored { ledger: Some(Box::new(ledger.clone())), arrivals });
+        // Only people read when an entry arrived.
+        let mut stored = Box::new(ledger.clone());
+        let readers = stored.group.iter_mut().flat_map(|group| &mut group.readers);
+        for entry in readers.chain(&mut stored.writer).chain(&mut stored.queue) {
+            entry.since = StoreTime::default();
+        }
+        self.ledger = Shaped::new(Stored { ledger: Some(stored), arrivals });
         Ok(Written::Applied(Version::new(ledger.nonce())))
     }
 
     fn on_removal(&mut self, owner: &LockId, sent: &Sent) -> Result<(), Broken> {
         if sent.role == Role::Unlocker && sent.sender == *owner {
             self.mark(|actor| actor.locks_alone() && actor.id() == owner, |a| a.forced = true);
+            self.drop_copies();
         }
         promises::may_remove(self, owner, &sent.sender)
+    }
+
+    /// A lock that is forced out is assumed not to be brought back by a copy of the request for it.
+    pub fn drop_copies(&mut self) {
+        self.in_flight.retain(|sent| !(sent.is_copy && self.scenario.within_assumptions));
     }
 
     pub fn write_state(&mut self) {
@@ -176,8 +188,7 @@ impl World {
         if let Event::Failed { transient } = event {
             actor.cut_off |= actor.is_leaving() && (!transient || !self.facts.now.is_zero());
         }
-        let Program::Ours(client, action) = &mut actor.program else { unreachable!("not ours") };
-        *action = client.step(self.facts.now, event);
+        actor.step(self.facts.now, event);
         if actor.is_holding() && !was_holding {
             promises::is_next(self, actor)?;
             if actor.role == Role::Wrapper {
@@ -210,6 +221,23 @@ impl World {
             self.facts.departed.push(actor.id().clone());
             self.facts.protected.extend((!actor.is_leaving()).then(|| actor.id().clone()));
         }
+    }
+
+    /// Drops facts about the dead once nothing of theirs is left, so that more states are the same.
+    pub fn forget_the_dead(&mut self) {
+        if self.in_flight.is_empty() {
+            let has_lock = |id: &LockId| self.locks.iter().any(|lock| lock.owner() == Some(id));
+            self.facts.departed.retain(has_lock);
+            self.facts.protected.retain(has_lock);
+            self.facts.lease_is_owed &= self.lists_the_dead();
+        }
+    }
+
+    pub fn lists_the_dead(&self) -> bool {
+        let closers = self.ledger().into_iter().flat_map(|l| &l.closing).map(|c| &c.closer);
+        let is_dead =
+            |id: &LockId| self.actors.iter().all(|a| a.id() != id || a.role == Role::Unlocker);
+        self.ledger.arrivals.iter().chain(closers).any(is_dead)
     }
 
     /// A write over a version that has gone is refused whenever it lands, so only one moment needs

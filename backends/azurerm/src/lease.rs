@@ -37,11 +37,13 @@ impl Lease {
         };
         let encoded = metadata.get(RECORD).and_then(|text| BASE64_STANDARD.decode(text).ok());
         *self.last_seen.lock().await = Some((etag.clone(), metadata));
-        if !is_leased {
+        match encoded.and_then(|json| LockInfo::decode(&json)) {
+            record if is_leased => Some(Holder::new(record, etag)).into(),
             // Stock cannot open a leased blob of no bytes, not even to force-unlock it.
-            return NativeState::Free((size > 0).then_some(etag));
+            _ if size == 0 => NativeState::Free(None),
+            Some(record) => NativeState::Announced(Box::new(record), etag),
+            None => NativeState::Free(Some(etag)),
         }
-        Some(Holder::new(encoded.and_then(|json| LockInfo::decode(&json)), etag)).into()
     }
 
     /// `None` if the blob no longer has this version.

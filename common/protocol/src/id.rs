@@ -1,6 +1,7 @@
 //! Names for holders and for versions of stored objects.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -9,8 +10,8 @@ use serde::{Deserialize, Serialize};
 /// Ids that tflatch makes have the form of a UUID, as Azure requires of a lease id. Ids read from
 /// a store may be any text.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct LockId(String);
+#[serde(from = "String", into = "String")]
+pub struct LockId(Arc<str>);
 
 impl LockId {
     /// The id as text.
@@ -21,7 +22,19 @@ impl LockId {
 
 impl From<&str> for LockId {
     fn from(id: &str) -> Self {
-        Self(id.to_owned())
+        Self(id.into())
+    }
+}
+
+impl From<String> for LockId {
+    fn from(id: String) -> Self {
+        Self(id.into())
+    }
+}
+
+impl From<LockId> for String {
+    fn from(id: LockId) -> Self {
+        id.as_str().to_owned()
     }
 }
 
@@ -67,7 +80,7 @@ impl Entropy {
     pub(crate) fn id(&mut self) -> LockId {
         let hex = format!("{:032x}", self.next());
         let parts = [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]];
-        LockId(parts.join("-"))
+        parts.join("-").into()
     }
 
     /// A number from 0 to 100.

@@ -58,6 +58,9 @@ pub enum NativeState {
     /// Nobody holds it. For [`Style::Lease`], this is the version of the object to lease, if there
     /// is one that can be leased.
     Free(Option<Version>),
+    /// For [`Style::Lease`]: nobody holds it, but this version of the object has a record. Its writer
+    /// has yet to take the lease, or has lost it.
+    Announced(Box<LockInfo>, Version),
     /// Somebody holds it.
     Held(Box<Holder>),
 }
@@ -141,6 +144,12 @@ impl Exchange {
         Self::new(style, NativeOp::Put { record: Box::new(record), over })
     }
 
+    /// Takes the lease for a record that is stored already.
+    pub(crate) fn lease(record: Box<LockInfo>, over: Version) -> Self {
+        let op = NativeOp::Lease(record.id.clone(), over);
+        Self { stored: Some(record), ..Self::new(Style::Lease, op) }
+    }
+
     pub(crate) fn release(style: Style, holder: Box<Holder>) -> Self {
         Self::new(style, NativeOp::Release(holder))
     }
@@ -193,8 +202,7 @@ impl Exchange {
     fn after_write(self, version: Version) -> Progress {
         match (self.op, self.stored) {
             (NativeOp::Put { record, .. }, _) if self.style == Style::Lease => {
-                let lease = Self::new(self.style, NativeOp::Lease(record.id.clone(), version));
-                Progress::Next(Self { stored: Some(record), ..lease })
+                Progress::Next(Self::lease(record, version))
             }
             (NativeOp::Put { record, .. }, _) | (NativeOp::Lease(..), Some(record)) => {
                 Progress::Found(Finding::Taken(record))

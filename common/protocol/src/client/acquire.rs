@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::{Blocker, Client, Failure, Goal, Status, Task};
-use crate::{Action, Entry, Exchange, Holder, Ledger, LockInfo, NativeState, Style, Version};
+use crate::{
+    Action, Entry, Exchange, Holder, Ledger, LockId, LockInfo, NativeState, Style, Version,
+};
 
 /// Keeps one client's text from crowding others out of the ledger.
 const MAX_TEXT_CHARS: usize = 200;
@@ -130,7 +132,16 @@ impl Client {
     pub(super) fn secure(&mut self, lock: usize, state: NativeState) -> Action {
         match (state, self.style(lock)) {
             (NativeState::Held(holder), _) => self.meet(lock, holder),
-            (NativeState::Free(_), _) if !self.takes_native() => self.secured(lock, None),
+            _ if !self.takes_native() => self.secured(lock, None),
+            // Members that replaced each other's record could spoil each other's lease for ever. Any
+            // writer replaces it, so it still stands for an acquisition that none has come between.
+            (NativeState::Announced(record, version), _)
+                if record.is_shared() && record.id == *self.native_id() =>
+            {
+                self.plant(&record.id);
+                self.exchange(lock, Exchange::lease(record, version))
+            }
+            (NativeState::Announced(_, version), _) => self.take(lock, Some(version)),
             (NativeState::Free(_), Style::Process) => self.on_race(),
             (NativeState::Free(None), Style::Lease) => {
                 self.state_is_new = None;
@@ -158,10 +169,6 @@ impl Client {
         }
     }
 
-    fn may_be_left_over(&self, record: &LockInfo) -> bool {
-        record.ledger() == Some(self.ledger_id.as_str()) || self.released.contains(&record.id)
-    }
-
     fn take(&mut self, lock: usize, over: Option<Version>) -> Action {
         // Where a version follows from the content, a late release of the last record must not match.
         self.stamp = (self.stamp + 1) % 1_000_000;
@@ -182,10 +189,16 @@ impl Client {
         // A member never undoes what it took for its group: another member may rely on it.
         let by_process = self.style(lock) == Style::Process;
         self.owns_native |= request.goal == Goal::Write || by_process;
-        if !by_process && !self.planted.contains(&record.id) {
-            self.planted.push(record.id.clone());
+        if !by_process {
+            self.plant(&record.id);
         }
         self.exchange(lock, Exchange::take(self.style(lock), record, over))
+    }
+
+    fn plant(&mut self, id: &LockId) {
+        if !self.planted.contains(id) {
+            self.planted.push(id.clone());
+        }
     }
 
     pub(super) fn secured(&mut self, lock: usize, record: Option<LockInfo>) -> Action {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Client, Status, Task};
+use super::{Client, Goal, Status, Task};
 use crate::time::Lease;
-use crate::{Action, Exchange, Ledger, LockId, NativeState, Style};
+use crate::{Action, Exchange, Ledger, LockId, LockInfo, LockSpec, NativeState, Style};
 
 /// Every client outwaits this, whatever lease it has itself.
 const MAX_CLOSER_LEASE: Duration = Duration::from_secs(60);
@@ -15,6 +15,35 @@ impl Client {
         if !self.orphans.contains(group) {
             self.orphans.push(group.clone());
         }
+    }
+
+    pub(super) fn may_be_left_over(&self, record: &LockInfo) -> bool {
+        record.ledger() == Some(self.ledger_id.as_str()) || self.released.contains(&record.id)
+    }
+
+    /// Stock never removes a lock. One that lands after the turn was granted would keep it waiting, and
+    /// the whole queue behind it.
+    pub(super) fn begin_watch(&mut self, lock: usize) -> Action {
+        let can_be_left_over = |spec: &LockSpec| spec.style != Style::Process;
+        if self.request.goal == Goal::Turn
+            && self.request.locks.get(lock).is_some_and(can_be_left_over)
+        {
+            return self.inspect(lock, None);
+        }
+        self.begin(Task::Renew)
+    }
+
+    pub(super) fn watch(&mut self, lock: usize, state: NativeState) -> Action {
+        if let NativeState::Held(holder) = state
+            && let Some(record) = holder.record.filter(|record| self.may_be_left_over(record))
+        {
+            self.suspect(&record.id);
+        }
+        self.begin(Task::Watch(lock + 1))
+    }
+
+    pub(super) fn claim_orphans(&self, ledger: &mut Ledger) {
+        ledger.claim(&self.closer, &self.orphans, self.closer_lease());
     }
 
     /// Applies `change`, removes the dead and admits whoever is next. If that ends a group, this
@@ -28,7 +57,7 @@ impl Client {
         }
         ledger.pace(self.store_now, self.request.pause);
         ledger.admit(|| self.entropy.id());
-        ledger.claim(&self.closer, &self.orphans, self.closer_lease());
+        self.claim_orphans(ledger);
         ledger.note_use(self.store_now);
     }
 
@@ -83,6 +112,10 @@ impl Client {
     }
 
     fn ledger_task(&self) -> Task {
-        if self.status == Status::Leaving { Task::Leave } else { Task::Queue }
+        match self.status {
+            Status::Leaving => Task::Leave,
+            Status::Holding => Task::Renew,
+            _ => Task::Queue,
+        }
     }
 }

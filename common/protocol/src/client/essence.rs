@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::{Awaiting, Blocker, Client, Failure, Status, Task};
+use super::{Awaiting, Blocker, Client, Failure, Goal, Status, Task};
 use crate::id::Entropy;
 use crate::{LockId, StoreTime};
 
@@ -38,7 +38,10 @@ impl Client {
         }
         let is_securing = matches!(self.task, Task::Probe | Task::Seed | Task::Secure(_));
         if !is_securing {
-            (client.store_now, client.ledger_id) = (StoreTime::default(), LockId::default());
+            client.store_now = StoreTime::default();
+        }
+        if !is_securing && (self.request.goal, &self.status) != (Goal::Turn, &Status::Holding) {
+            client.ledger_id = LockId::default();
             client.released.clear();
         }
         let will_check = self.status == Status::Holding || matches!(self.task, Task::Check(_));

@@ -14,7 +14,7 @@ impl Client {
         self.pacing.made_progress();
         // Jitter keeps readers that arrived together from renewing together.
         let pause = self.renewal_interval() * (300 + self.entropy.percent()) / 400;
-        self.sleep(pause, Task::Renew)
+        self.sleep(pause, Task::Watch(0))
     }
 
     /// A renewal removes nobody. After an outage, everyone who is not in another's way carries on.
@@ -26,6 +26,7 @@ impl Client {
         ledger.renew(&self.id, self.fresh_lease(ledger));
         if self.request.goal == Goal::Turn {
             ledger.start(&self.id);
+            self.claim_orphans(ledger);
         }
         Ok(())
     }

@@ -92,7 +92,6 @@ impl Client {
         if let Some(lock) = lock.checked_sub(1) {
             return self.begin(Task::Release(lock));
         }
-        self.owns_native = self.native_in_doubt;
         match self.status {
             Status::Leaving if self.entered => self.begin(Task::Leave),
             Status::Leaving => self.finish(),

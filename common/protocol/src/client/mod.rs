@@ -35,6 +35,8 @@ enum Task {
     Seed,
     /// Make sure that a native lock is held, or free, as the goal requires.
     Secure(usize),
+    /// Before renewing a turn, look for a native lock that is left over.
+    Watch(usize),
     /// Extend the lease while holding.
     Renew,
     /// Confirm that a native lock is still the same acquisition.
@@ -101,10 +103,9 @@ pub struct Client {
     state_is_new: Option<bool>,
     /// The record of each native lock when the hold began.
     acquisitions: Vec<LockInfo>,
-    /// Whether this client may hold a native lock that only it can release.
+    /// Whether this client may hold a native lock that only it can release. Releasing does not clear
+    /// this, because a request to take the lock may land late or twice.
     owns_native: bool,
-    /// Whether a request to take a native lock may yet land.
-    native_in_doubt: bool,
     /// The ids under which this client has asked for a native lock that could outlast it: a writer's
     /// own, or a reader's groups.
     planted: Vec<LockId>,
@@ -155,7 +156,6 @@ impl Client {
             state_is_new: None,
             acquisitions: Vec::new(),
             owns_native: false,
-            native_in_doubt: false,
             planted: Vec::new(),
             stamp,
             orphans: Vec::new(),
@@ -227,6 +227,7 @@ impl Client {
             Task::Probe | Task::CheckAbsent => self.expect(Awaiting::State, Action::ProbeState),
             Task::Seed => self.expect(Awaiting::State, Action::CreateState),
             Task::Secure(lock) => self.begin_secure(lock),
+            Task::Watch(lock) => self.begin_watch(lock),
             Task::Check(lock) => self.inspect(lock, Some(self.native_id().clone())),
             Task::Release(lock) => self.inspect(lock, Some(self.id.clone())),
             Task::Sweep(lock) => self.begin_sweep(lock),
@@ -269,8 +270,8 @@ impl Client {
         self.released = ledger.released().cloned().collect();
         let is_closer = self.adopt_claims(ledger);
         match self.task {
-            Task::Renew => self.hold(),
             _ if is_closer => self.sweep_below(self.request.locks.len()),
+            Task::Renew => self.hold(),
             Task::Queue => self.after_queue(ledger),
             // That closer may have looked before this client's lock landed.
             _ if ledger.closing.iter().any(|other| self.planted.contains(&other.group)) => {
@@ -286,6 +287,7 @@ impl Client {
             (_, Finding::Raced) => self.on_race(),
             (_, Finding::Taken(record)) => self.secured(lock, Some(*record)),
             (Task::Secure(_), Finding::Seen(state)) => self.secure(lock, state),
+            (Task::Watch(_), Finding::Seen(state)) => self.watch(lock, state),
             (Task::Check(_), Finding::Seen(state)) => self.check(lock, state),
             (Task::Release(_), Finding::Seen(state)) => self.release(lock, state),
             (_, Finding::Seen(state)) => self.sweep(lock, state),
@@ -305,8 +307,6 @@ impl Client {
 
     fn on_failure(&mut self, awaiting: &Awaiting, transient: bool, sent_at: Duration) -> Action {
         self.ledger_in_doubt |= transient && matches!(awaiting, Awaiting::LedgerWrite(_));
-        self.native_in_doubt |=
-            transient && matches!(self.task, Task::Secure(_)) && self.owns_native;
         let worth_retrying = self.pacing.record_failure(sent_at, self.now) && transient;
         // A holder has nothing to gain by giving up: the check on leaving tells what came of it.
         if worth_retrying || self.status == Status::Holding {
@@ -319,6 +319,7 @@ impl Client {
         // Going back to the ledger keeps the lease alive, however long the trouble lasts.
         let task = match self.task {
             Task::Probe | Task::Seed | Task::Secure(_) => Task::Queue,
+            Task::Watch(_) | Task::Sweep(_) if self.status == Status::Holding => Task::Renew,
             task => task,
         };
         let pause = self.pacing.backoff(self.entropy.percent());

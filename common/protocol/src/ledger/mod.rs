@@ -223,7 +223,6 @@ impl Ledger {
             self.lapsed = Some(writer);
         }
         self.retain(|entry| !entry.expired(now));
-        self.closing.retain(|closing| !closing.lease.expired(now));
     }
 
     fn retain(&mut self, keep: impl Fn(&Entry) -> bool) {
@@ -260,9 +259,9 @@ impl Ledger {
     }
 
     /// Names `closer` for each of `groups` that has ended and has no other closer, and gives up its
-    /// earlier claims.
+    /// earlier claims and those that have expired.
     pub(crate) fn claim(&mut self, closer: &LockId, groups: &[LockId], lease: Lease) {
-        self.closing.retain(|closing| closing.closer != *closer);
+        self.closing.retain(|other| other.closer != *closer && !other.lease.expired(lease.renewed));
         for group in groups {
             let taken = self.closing.iter().any(|closing| closing.group == *group);
             if !taken && self.group_id() != Some(group) {

@@ -95,7 +95,6 @@ fn an_ended_group_has_one_closer_at_a_time() {
     ledger.claim(&"a".into(), &group, lease(0));
     ledger.claim(&"b".into(), &group, lease(1));
     assert_eq!(closers(&ledger), ["a"]);
-    ledger.expire(at(60));
     ledger.claim(&"b".into(), &group, lease(60));
     assert_eq!(closers(&ledger), ["b"]);
 }
