@@ -54,6 +54,13 @@ impl Lease {
         Duration::from_millis(self.length_ms).clamp(MIN_LEASE, MAX_LEASE)
     }
 
+    /// Never ends sooner than before: the holder may not learn that this renewal has landed.
+    pub(crate) fn renew(&mut self, fresh: Self) {
+        let remaining = self.length().saturating_sub(fresh.renewed.since(self.renewed));
+        *self = fresh;
+        self.stretch(remaining);
+    }
+
     pub(crate) fn stretch(&mut self, length: Duration) {
         self.length_ms = self.length_ms.max(millis(length));
     }
@@ -97,6 +104,15 @@ mod tests {
         let lease = Lease::new(at(10_000), Duration::from_secs(60));
         assert!(!lease.expired(at(9_998)));
         assert!(lease.expired(at(6_400)));
+    }
+
+    #[test]
+    fn a_renewal_never_brings_the_end_forward() {
+        let mut lease = Lease::new(at(1000), Duration::from_secs(80));
+        lease.renew(Lease::new(at(1020), Duration::from_secs(24)));
+        assert_eq!(lease, Lease::new(at(1020), Duration::from_secs(60)));
+        lease.renew(Lease::new(at(1070), Duration::from_secs(24)));
+        assert_eq!(lease, Lease::new(at(1070), Duration::from_secs(24)));
     }
 
     #[test]

@@ -176,7 +176,7 @@ impl Ledger {
 
     pub(crate) fn renew(&mut self, id: &LockId, lease: Lease) {
         if let Some(entry) = self.entries_mut().find(|entry| entry.id == *id) {
-            entry.lease = lease;
+            entry.lease.renew(lease);
         }
     }
 
