@@ -77,6 +77,7 @@ impl Driver {
         let parts = self.parts.clone();
         let Some(locking) = &parts.locking else { return Ok(()) };
         let mut failure: Option<(Failure, Error)> = None;
+        let mut is_cut_off = false;
         loop {
             // The store's error is captured now, before those of the clean-up can replace it.
             if let Some(new) = self.client.failure()
@@ -90,7 +91,7 @@ impl Driver {
             let limit =
                 if let Action::Sleep(duration) = action { duration } else { REQUEST_TIMEOUT };
             let event = match action {
-                Action::Done(_) => return failure.map_or(Ok(()), |(_, error)| Err(error)),
+                Action::Done(_) => return outcome(failure, is_cut_off),
                 Action::Sleep(duration) => self.sleep(duration).await,
                 request => self.request(locking, &request).await.unwrap_or_else(|error| {
                     tracing::debug!(id = %self.client.id(), %error, "request failed");
@@ -99,6 +100,7 @@ impl Driver {
                     Event::Failed { transient }
                 }),
             };
+            is_cut_off = matches!(event, Event::Failed { .. });
             action = match self.vigil.stood_still(limit) {
                 true => self.client.resume(self.started.elapsed(), event),
                 false => self.client.step(self.started.elapsed(), event),
@@ -169,5 +171,34 @@ impl Driver {
             }
             _ => {}
         }
+    }
+}
+
+/// The first failure is the one to report, but it must not hide that the clean-up failed too.
+fn outcome(failure: Option<(Failure, Error)>, is_cut_off: bool) -> Result<()> {
+    const UNTIDY: &str =
+        "The store then failed: run `tflatch locks` to see whether a lock was left behind.";
+    match failure {
+        None => Ok(()),
+        Some((failure, error)) if is_cut_off && failure != Failure::Store => {
+            let hint = error.hint().map_or(UNTIDY.to_owned(), |hint| format!("{hint} {UNTIDY}"));
+            Err(error.with_hint(hint))
+        }
+        Some((_, error)) => Err(error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_clean_up_is_mentioned_after_the_first_failure() {
+        let hint = |failure, is_cut_off| {
+            let error = Error::new(ErrorKind::Other, "failed").with_hint("Wait.");
+            outcome(Some((failure, error)), is_cut_off).unwrap_err().hint().unwrap().to_owned()
+        };
+        assert!(hint(Failure::Interrupted, true).starts_with("Wait. The store then failed"));
+        assert_eq!([hint(Failure::Interrupted, false), hint(Failure::Store, true)], ["Wait."; 2]);
     }
 }
