@@ -11,9 +11,11 @@ use crate::network::Fault;
 use crate::plan::{Mishap, PATIENT, Role, secs};
 use crate::world::Ending;
 
-/// Whoever loses its entry starts again at the back, so only those who kept theirs are compared.
+/// Whoever lets its entry expire, or is forced out, starts again at the back.
 pub fn arrival_order_is_kept(facts: &Facts) -> Verdict {
-    let kept_place = |life: &&Life| life.listed.is_some() && !facts.was_evicted(life);
+    let expired =
+        |life: &Life| facts.evictions.iter().any(|e| e.victim == life.index && e.had_expired);
+    let kept_place = |life: &&Life| life.listed.is_some() && !life.robbed && !expired(life);
     let queued: Vec<_> = facts.lives.iter().filter(kept_place).collect();
     for first in queued.iter().filter(|life| life.admitted.is_some()) {
         for later in queued.iter().filter(|life| life.listed > first.listed) {
