@@ -84,6 +84,12 @@ fn main() -> std::process::ExitCode {
     }
     let mixed = Scenario::new(&[Reader, TableReader], 1);
     trials.push(holds("mixed_settings".into(), Scenario { locks: &[Record, Record], ..mixed }));
+    let late = Scenario::new(&[Reader, Writer], 2);
+    let late = Scenario { faults: &[Fault::Late, Fault::Interrupt], ..late };
+    trials.push(holds("a_late_arrival_that_has_given_up".into(), late));
+    let copies = Scenario::new(&[Writer, Stock], 2);
+    let copies = Scenario { locks: &[Record, Record], faults: &[Fault::Repeated], ..copies };
+    trials.push(holds("copies_of_a_lock_and_its_release".into(), copies));
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 

@@ -1,6 +1,6 @@
 //! What must hold. That every live waiter gets in is checked by the search.
 
-use tflatch_protocol::{Failure, Ledger, LockId, Loss, Mode};
+use tflatch_protocol::{Failure, Ledger, LockId, Loss, Mode, Status};
 
 use crate::actor::Actor;
 use crate::scenario::Role;
@@ -40,6 +40,16 @@ pub fn observe(world: &mut World) -> Result<(), Broken> {
         !ours().any(|lock| lock.lacks_a_record()),
         "our lease has no record for stock to read",
     )?;
+
+    let waits = |actor: &Actor| {
+        actor.is_asleep()
+            && actor.client().is_some_and(|c| matches!(c.status(), Status::Waiting(_)))
+    };
+    let has_lock = |actor: &Actor| world.locks.iter().any(|lock| lock.owner() == Some(actor.id()));
+    if world.facts.faults_left == world.scenario.budget {
+        let blocks = world.actors.iter().any(|actor| waits(actor) && has_lock(actor));
+        require(!blocks, "a writer keeps one lock while it waits for another")?;
+    }
 
     if !world.facts.littered && world.actors.iter().all(|actor| actor.client().is_none()) {
         require(ours().next().is_none(), "a native lock is left behind")?;

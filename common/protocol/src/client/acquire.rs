@@ -158,6 +158,10 @@ impl Client {
                 if by_process && self.takes_native() {
                     return self.on_race();
                 }
+                if self.has_released {
+                    // It may be a record that was given back, and a copy of that release may yet land.
+                    return self.release_below(self.request.locks.len());
+                }
                 self.secured(lock, holder.record)
             }
             // Only a ledger that is read after the lock can show that its group has ended.

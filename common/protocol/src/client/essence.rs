@@ -21,7 +21,7 @@ impl Client {
             Blocker::Queue { holders, ahead, paused: blocker.is_pause(), now }
         };
         if let Status::Waiting(blocker) = &self.status {
-            let is_undoing = matches!(self.task, Task::Release(_));
+            let is_undoing = self.has_released || matches!(self.task, Task::Release(_));
             client.status =
                 if is_undoing { Status::Waiting(anonymous(blocker)) } else { Status::Arriving };
         }
@@ -48,6 +48,7 @@ impl Client {
         if !will_check && !matches!(self.task, Task::Secure(_)) {
             client.acquisitions.clear();
         }
+        client.has_released &= self.status != Status::Leaving;
         if !matches!(self.task, Task::Sweep(_)) {
             client.closer_until = Duration::ZERO;
         }

@@ -106,6 +106,7 @@ impl Client {
             NativeState::Held(holder)
                 if style == Style::Process || holder.id() == Some(&self.id) =>
             {
+                self.has_released = true;
                 self.exchange(lock, Exchange::release(style, holder))
             }
             _ => self.release_below(lock),

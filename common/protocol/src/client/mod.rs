@@ -106,6 +106,8 @@ pub struct Client {
     /// Whether this client may hold a native lock that only it can release. Releasing does not clear
     /// this, because a request to take the lock may land late or twice.
     owns_native: bool,
+    /// Whether it has asked to release such a lock.
+    has_released: bool,
     /// The ids under which this client has asked for a native lock that could outlast it: a writer's
     /// own, or a reader's groups.
     planted: Vec<LockId>,
@@ -156,6 +158,7 @@ impl Client {
             state_is_new: None,
             acquisitions: Vec::new(),
             owns_native: false,
+            has_released: false,
             planted: Vec::new(),
             stamp,
             orphans: Vec::new(),
