@@ -54,9 +54,13 @@ impl Lease {
         Duration::from_millis(self.length_ms).clamp(MIN_LEASE, MAX_LEASE)
     }
 
+    pub(crate) fn remaining(self, now: StoreTime) -> Duration {
+        self.length().saturating_sub(now.since(self.renewed))
+    }
+
     /// Never ends sooner than before: the holder may not learn that this renewal has landed.
     pub(crate) fn renew(&mut self, fresh: Self) {
-        let remaining = self.length().saturating_sub(fresh.renewed.since(self.renewed));
+        let remaining = self.remaining(fresh.renewed);
         *self = fresh;
         self.stretch(remaining);
     }

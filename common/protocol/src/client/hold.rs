@@ -52,6 +52,14 @@ impl Client {
         self.request.write_interval.saturating_mul(writes)
     }
 
+    /// Shrinks as the lease runs out, so that its holder wins against newcomers, who have none to lose.
+    pub(super) fn longest_backoff(&self) -> Duration {
+        const SHORTEST: Duration = Duration::from_millis(100);
+        let live = self.lease.filter(|lease| !lease.expired(self.store_now));
+        live.map_or(Duration::MAX, |lease| (lease.remaining(self.store_now) / 16).max(SHORTEST))
+            .min(self.renewal_interval())
+    }
+
     pub(super) fn renewal_interval(&self) -> Duration {
         self.lease.unwrap_or(Lease::new(self.store_now, self.request.lease)).renewal_interval()
     }

@@ -345,8 +345,8 @@ impl Client {
             Task::Watch(_) | Task::Sweep(_) if self.status == Status::Holding => Task::Renew,
             task => task,
         };
-        let pause = self.pacing.backoff(self.entropy.percent());
-        self.sleep(pause.min(self.renewal_interval()), task)
+        let pause = self.pacing.backoff(self.entropy.percent(), self.longest_backoff());
+        self.sleep(pause, task)
     }
 
     /// The id that this client's native locks carry.

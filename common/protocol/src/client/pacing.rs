@@ -136,10 +136,10 @@ impl Pacing {
     }
 
     /// Doubles with each attempt, and is spread over a wide range to pull rivals apart.
-    pub(super) fn backoff(&mut self, jitter_percent: u32) -> Duration {
+    pub(super) fn backoff(&mut self, jitter_percent: u32, longest: Duration) -> Duration {
         let ceiling = FIRST_BACKOFF.saturating_mul(1 << self.attempts).min(self.max_backoff);
         self.attempts = (self.attempts + 1).min(16);
-        ceiling * (25 + jitter_percent) / 125
+        ceiling.min(longest) * (25 + jitter_percent) / 125
     }
 
     /// The head of the queue makes five requests a second, and the others one.
