@@ -16,8 +16,6 @@ use crate::stock;
 use crate::store::{decode_state, encode_state};
 use crate::world::Ending;
 
-/// How long a process lives on after dropping its guard.
-const LINGER: Duration = Duration::from_secs(300);
 /// How often the janitor and the latecomer look at the world.
 const GLANCE: Duration = Duration::from_secs(3);
 
@@ -148,7 +146,10 @@ impl Client {
         self.machine.record(Event::Releasing).await;
         if self.machine.client().drops_guard {
             drop(lock);
-            sleep(LINGER).await;
+            // The process lives on, in steps so that one long pause does not use up all its time.
+            for _ in 0..20 {
+                sleep(secs(30)).await;
+            }
             return Err(ErrorKind::Interrupted);
         }
         let released = release(lock).await.map_err(|error| error.kind());

@@ -9,12 +9,13 @@ use tokio::time::{Instant, sleep};
 
 use crate::history::{Event, who};
 use crate::machine::Machine;
-use crate::plan::{Layout, secs};
+use crate::plan::{Layout, Role, secs};
 use crate::store::{If, Reply, Request, decode_state, encode_state};
 
 pub async fn apply(machine: &Machine, timeout: Duration) {
     let stock = Stock { machine, record: record(machine) };
-    machine.in_world(|world| world.stock_waits[machine.index] = true).await;
+    let is_unwrapped = machine.client().role == Role::Stock;
+    machine.in_world(|world| world.stock_waits[machine.index] = is_unwrapped).await;
     let is_locked = stock.lock(timeout).await;
     machine.in_world(|world| world.stock_waits[machine.index] = false).await;
     if !is_locked {
@@ -85,7 +86,7 @@ impl Stock<'_> {
     /// The lease comes first, so for a moment it has no record or a stale one.
     async fn take_lease(&self) -> bool {
         match self.send(Request::ReadLease(None)).await {
-            Reply::Lock(NativeState::Free(Some(_))) => {}
+            Reply::Lock(NativeState::Free(Some(_)) | NativeState::Announced(..)) => {}
             Reply::Lock(NativeState::Free(None)) => {
                 let (bytes, only) = (Bytes::new(), If::Absent);
                 self.send(Request::WriteState { bytes, only, lease: None }).await;

@@ -96,7 +96,7 @@ impl Reply {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Ledger(_) | Self::State(_) => "ok",
-            Self::Lock(NativeState::Free(_)) => "free",
+            Self::Lock(NativeState::Free(_) | NativeState::Announced(..)) => "free",
             Self::Lock(NativeState::Held(_)) => "held",
             Self::Written(Written::Applied(_)) => "applied",
             Self::Written(Written::Rejected) => "rejected",
@@ -282,9 +282,12 @@ impl Store {
             return Reply::WrongLease;
         }
         let has_bytes = self.state.as_ref().is_some_and(|(bytes, _)| !bytes.is_empty());
-        Reply::Lock(match self.lease() {
-            Some(_) => self.records[0].clone().into(),
-            None => NativeState::Free(self.etag().filter(|_| has_bytes).cloned()),
+        Reply::Lock(match self.records[0].clone() {
+            blob if self.lease().is_some() => blob.into(),
+            Some(Holder { record: Some(record), version, .. }) if has_bytes => {
+                NativeState::Announced(Box::new(record), version)
+            }
+            blob => NativeState::Free(blob.filter(|_| has_bytes).map(|blob| blob.version)),
         })
     }
 

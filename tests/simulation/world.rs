@@ -21,7 +21,7 @@ pub struct World {
     pub store: Store,
     /// How each client ended, once it has.
     pub endings: Vec<Option<Ending>>,
-    /// Whose stock is trying to get the lock.
+    /// Which clients are unwrapped stock that is trying to get the lock.
     pub stock_waits: Vec<bool>,
     now: Duration,
     /// By time, then by order of scheduling.
