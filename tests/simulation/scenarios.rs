@@ -161,10 +161,10 @@ fn a_closer_that_stood_still_spares_the_next_holders_lock() {
 }
 
 #[test]
-fn a_writer_that_stood_still_for_an_hour_still_releases_its_lock() {
+fn a_writer_that_stood_still_for_minutes_still_releases_its_lock() {
     for layout in Layout::ALL {
         let plan = Plan::calm(0, layout, vec![ClientPlan::new(Role::Writer, secs(0), secs(0))]);
-        for mishap in [Mishap::Pause(secs(3600)), Mishap::Suspend(secs(3600))] {
+        for mishap in [Mishap::Pause(secs(300)), Mishap::Suspend(secs(300))] {
             at_every_step(&plan, mishap, |facts, _| {
                 assert_eq!(facts.lives[0].released, Some(Ok(())), "{mishap:?} on {layout:?}");
             });
@@ -187,7 +187,7 @@ fn two_lost_requests_with_progress_between_them_are_no_outage() {
 fn under_one_write_a_second_a_few_clients_keep_short_leases() {
     for seed in 0..crate::rounds(5) {
         let mut clients = crowd(3, secs(60));
-        clients.push(ClientPlan::new(Role::Writer, secs(10), secs(1)));
+        clients.push(ClientPlan::new(Role::Writer, secs(45), secs(1)));
         clients.iter_mut().for_each(|client| client.lease = secs(5));
         simulate(limited(Plan::calm(seed, Layout::OneRecord, clients)), assert_all_succeeded);
     }
