@@ -39,7 +39,7 @@ pub enum Ending {
 
 enum Due {
     Resume(usize),
-    Landing(usize, Request),
+    Landing(usize, Box<Request>),
 }
 
 impl World {
@@ -68,7 +68,7 @@ impl World {
 
     /// Has the request land after `delay`, whatever becomes of its sender.
     pub fn serve_later(&mut self, client: usize, request: Request, delay: Duration) {
-        self.schedule(self.now + delay, Due::Landing(client, request));
+        self.schedule(self.now + delay, Due::Landing(client, Box::new(request)));
     }
 
     /// Whether at most `running` clients are left, and no request is on its way.
