@@ -85,6 +85,18 @@ impl Process {
         outcome.unwrap_or_else(|| panic!("never happened: {what}\n{self}"))
     }
 
+    /// Waits for `event`, and tells whether it came before the end of the process.
+    pub async fn outlasts(&self, event: impl Future<Output = ()>) -> bool {
+        let first = async {
+            tokio::select! {
+                biased;
+                () = event => Some(true),
+                _ = async { tokio::join!(drained(&self.stdout), drained(&self.stderr)) } => Some(false),
+            }
+        };
+        self.meanwhile("the event or the end", first).await
+    }
+
     /// Closes stdin and waits for the end.
     pub async fn finish(mut self) -> Output {
         let Ok(status) = tokio::time::timeout(PATIENCE, self.child.wait()).await else {

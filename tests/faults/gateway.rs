@@ -1,0 +1,233 @@
+//! Stands between every client and the store, and mistreats some of the requests.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use fastrand::Rng;
+use tflatch_tests::server::{Request, Response, forward, forward_with};
+use tflatch_tests::sites::azurerm;
+use tflatch_tests::{PATIENCE, eventually};
+use tokio::sync::{oneshot, watch};
+use tokio::time::sleep;
+
+use crate::blind_deletes::{self, BlindDeletes};
+use crate::history::{Event, History};
+use crate::stamp::Stamp;
+
+const PERCENT_OF_WRITES: u32 = 10;
+const PERCENT_OF_READS: u32 = 2;
+const MAX_DELAY: Duration = Duration::from_millis(400);
+/// Longer than a lease.
+const MAX_LATENESS: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    DelayRequest,
+    DelayReply,
+    DropRequest,
+    DropReply,
+    /// The store gets it twice in a row, and the client gets the second reply.
+    Repeat,
+    /// The client gets its reply, and the store gets the request again later.
+    RepeatLate,
+    /// The client's connection breaks, and the store gets the request later.
+    LandLate,
+}
+
+impl Fault {
+    /// From the mildest to the worst.
+    pub const ALL: [Self; 7] = [
+        Self::DelayRequest,
+        Self::DelayReply,
+        Self::DropRequest,
+        Self::DropReply,
+        Self::Repeat,
+        Self::RepeatLate,
+        Self::LandLate,
+    ];
+
+    fn up_to(worst: Self) -> &'static [Self] {
+        &Self::ALL[..=worst as usize]
+    }
+}
+
+#[derive(Clone)]
+pub enum Upstream {
+    Url(String),
+    Azure(azurerm::Store),
+}
+
+pub struct Gateway {
+    history: Arc<History>,
+    random: Mutex<Rng>,
+    is_faulty: AtomicBool,
+    /// Set for a store that ignores conditions on a delete.
+    blind_deletes: Option<BlindDeletes>,
+    connections: reqwest::Client,
+    arrivals: AtomicU64,
+    /// The arrival numbers of the requests that may yet reach the store.
+    under_way: watch::Sender<BTreeSet<u64>>,
+}
+
+impl Gateway {
+    /// It begins without faults.
+    pub fn new(history: Arc<History>, seed: u64, deletes_blindly: bool) -> Arc<Self> {
+        let connections = reqwest::Client::builder().no_proxy().no_gzip().no_deflate();
+        let connections = connections.pool_idle_timeout(Duration::from_secs(1)).timeout(PATIENCE);
+        Arc::new(Self {
+            history,
+            random: Mutex::new(Rng::with_seed(seed)),
+            is_faulty: AtomicBool::new(false),
+            blind_deletes: deletes_blindly.then(BlindDeletes::default),
+            connections: connections.build().unwrap(),
+            arrivals: AtomicU64::new(0),
+            under_way: watch::Sender::default(),
+        })
+    }
+
+    pub fn set_faulty(&self, is_faulty: bool) {
+        self.is_faulty.store(is_faulty, Ordering::SeqCst);
+    }
+
+    /// Waits until no request that has arrived so far can still land.
+    pub async fn drain(&self) {
+        let next = self.arrivals.load(Ordering::SeqCst);
+        let mut under_way = self.under_way.subscribe();
+        let drained = under_way.wait_for(|all| all.first().is_none_or(|oldest| *oldest >= next));
+        eventually("the gateway drains", drained).await.unwrap();
+    }
+
+    /// A request takes its course in a task of its own, even if its client dies.
+    pub async fn handle(self: Arc<Self>, upstream: Upstream, request: Request) -> Option<Response> {
+        let number = self.arrivals.fetch_add(1, Ordering::SeqCst);
+        self.under_way.send_modify(|all| all.extend([number]));
+        let (client, reply) = oneshot::channel();
+        tokio::spawn(async move {
+            self.carry(&upstream, &request, client).await;
+            self.under_way.send_modify(|all| all.retain(|other| *other != number));
+        });
+        reply.await.ok()?
+    }
+
+    async fn carry(
+        &self,
+        to: &Upstream,
+        request: &Request,
+        client: oneshot::Sender<Option<Response>>,
+    ) {
+        let (fault, share) = self.draw(request);
+        let reply = match fault {
+            None | Some(Fault::RepeatLate) => self.send(to, request).await,
+            Some(Fault::DropRequest | Fault::LandLate) => None,
+            Some(Fault::DropReply) => self.send(to, request).await.and(None),
+            Some(Fault::DelayRequest) => {
+                sleep(MAX_DELAY.mul_f64(share)).await;
+                self.send(to, request).await
+            }
+            Some(Fault::DelayReply) => {
+                let reply = self.send(to, request).await;
+                sleep(MAX_DELAY.mul_f64(share)).await;
+                reply
+            }
+            Some(Fault::Repeat) => {
+                self.send(to, request).await;
+                self.send(to, request).await
+            }
+        };
+        // The client may have been killed.
+        let _ = client.send(reply);
+
+        if matches!(fault, Some(Fault::RepeatLate | Fault::LandLate)) {
+            // Mostly soon, when it races with its sender's next steps.
+            sleep(MAX_LATENESS.mul_f64(share.powi(3))).await;
+            if self.send(to, request).await.is_some_and(|reply| reply.status().is_success()) {
+                self.history.record(Event::LandedLate(describe(request)));
+            }
+        }
+    }
+
+    /// The request's fault, if any, and its share of the longest delay.
+    fn draw(&self, request: &Request) -> (Option<Fault>, f64) {
+        let mut random = self.random.lock().unwrap();
+        let percent = if is_read(request) { PERCENT_OF_READS } else { PERCENT_OF_WRITES };
+        let strikes = self.is_faulty.load(Ordering::SeqCst) && random.u32(..100) < percent;
+        let fault = random.choice(self.faults_for(request)).copied().filter(|_| strikes);
+        if let Some(fault) = fault {
+            self.history.record(Event::Injected(fault, describe(request)));
+        }
+        (fault, random.f64())
+    }
+
+    /// The faults under which the promises hold.
+    fn faults_for(&self, request: &Request) -> &'static [Fault] {
+        let is_blind_delete = self.blind_deletes.is_some() && request.method() == "DELETE";
+        Fault::up_to(match () {
+            // Stock resends a request for its lock, and then trips over that lock.
+            () if !is_from_tflatch(request) => Fault::DelayReply,
+            // A second delete would remove the next holder's lock.
+            () if is_read(request) || is_blind_delete => Fault::DropReply,
+            // As in stock it has no condition, so a late one would replace the next writer's.
+            () if is_digest(request) => Fault::Repeat,
+            () => Fault::LandLate,
+        })
+    }
+
+    async fn send(&self, to: &Upstream, request: &Request) -> Option<Response> {
+        let reply = async {
+            match to {
+                Upstream::Azure(store) => store.serve(request).await,
+                Upstream::Url(url) if is_from_tflatch(request) => {
+                    forward_with(&self.connections, url, request).await
+                }
+                // A kept connection can break, which would be a fault that stock does not survive.
+                Upstream::Url(url) => forward(url, request).await,
+            }
+        };
+        let reply = match &self.blind_deletes {
+            Some(store) if blind_deletes::changes_lock(request) => {
+                store.pass(request, reply, &self.history).await?
+            }
+            _ => reply.await?,
+        };
+        // The first state, with the counter at zero, is no run's.
+        let stamp = Stamp::find(request.body()).filter(|stamp| stamp.count > 0);
+        if let Some(stamp) = stamp.filter(|_| reply.status().is_success()) {
+            self.history.record(Event::Stored(stamp.author, stamp.count));
+        }
+        Some(reply)
+    }
+}
+
+pub fn header<'a>(headers: &'a http::HeaderMap, name: &str) -> &'a str {
+    headers.get(name).map_or("", |value| value.to_str().unwrap())
+}
+
+/// The clouds' SDKs name their language, and stock's is Go.
+fn is_from_tflatch(request: &Request) -> bool {
+    let agent = header(request.headers(), "user-agent");
+    agent.starts_with("tflatch/") || agent.contains("-rust")
+}
+
+fn is_read(request: &Request) -> bool {
+    request.method().is_safe() || header(request.headers(), "x-amz-target").ends_with(".GetItem")
+}
+
+fn is_digest(request: &Request) -> bool {
+    item_id(request).is_some_and(|id| id.ends_with("-md5"))
+}
+
+fn item_id(request: &Request) -> Option<String> {
+    request.headers().get("x-amz-target")?;
+    let body: serde_json::Value = serde_json::from_slice(request.body()).ok()?;
+    Some(body.get("Item").or(body.get("Key"))?["LockID"]["S"].as_str()?.to_owned())
+}
+
+fn describe(request: &Request) -> String {
+    let header = |name| header(request.headers(), name);
+    match item_id(request) {
+        Some(id) => format!("{} {id}", header("x-amz-target")),
+        None => format!("{} {} {}", request.method(), request.uri(), header("x-ms-lease-action")),
+    }
+}

@@ -1,0 +1,139 @@
+//! How often each thing has happened, and what a run has yet to show.
+
+use std::fmt;
+
+use crate::check::StoreKind;
+use crate::gateway::Fault;
+use crate::history::{Client, Event, Outcome, RunId};
+
+#[derive(Clone, Default)]
+pub struct Tally {
+    /// The runs that have not ended.
+    running: Vec<(RunId, Client)>,
+    pub acquisitions: usize,
+    pub writers_entered: usize,
+    pub failures: usize,
+    entered: Counts<Client>,
+    succeeded: Counts<Client>,
+    expired: Counts<Client>,
+    gave_up: Counts<Client>,
+    stopped: Counts<Client>,
+    killed: Counts<Client>,
+    faults: Counts<Fault>,
+    landed_late: usize,
+    withheld: usize,
+    forced: usize,
+    digests_repaired: usize,
+    stored: usize,
+}
+
+impl Tally {
+    pub fn count(&mut self, event: &Event) {
+        match event {
+            Event::Started(run, client) => self.running.push((*run, *client)),
+            Event::Entered(run) => {
+                let client = self.client(*run);
+                self.acquisitions += 1;
+                self.writers_entered += usize::from(!client.is_reader());
+                self.entered.add(client);
+            }
+            Event::Ended(run, outcome) => self.end(*run, outcome),
+            Event::Stopped(run) => self.stopped.add(self.client(*run)),
+            Event::Forced(_) => self.forced += 1,
+            Event::DigestRepaired(_) => self.digests_repaired += 1,
+            Event::Stored(..) => self.stored += 1,
+            Event::Injected(fault, _) => self.faults.add(*fault),
+            Event::LandedLate(_) => self.landed_late += 1,
+            Event::Withheld => self.withheld += 1,
+            Event::Saw(..) | Event::Exited(_) | Event::Continued(_) | Event::Closed { .. } => {}
+        }
+    }
+
+    fn client(&self, run: RunId) -> Client {
+        self.running.iter().find(|(id, _)| *id == run).expect("the run has not ended").1
+    }
+
+    fn end(&mut self, run: RunId, outcome: &Outcome) {
+        let client = self.client(run);
+        self.running.retain(|(id, _)| *id != run);
+        match outcome {
+            Outcome::Succeeded => self.succeeded.add(client),
+            Outcome::Expired => self.expired.add(client),
+            Outcome::GaveUp(_) => self.gave_up.add(client),
+            Outcome::Killed => self.killed.add(client),
+            Outcome::Failed(_) => self.failures += 1,
+        }
+    }
+
+    /// A run that lacks any of these proves less than it claims.
+    pub fn missing(&self, store: StoreKind, acquisitions: usize) -> Vec<String> {
+        let is_cloud = store == StoreKind::Cloud;
+        let needs = [
+            (self.acquisitions < acquisitions, "enough acquisitions"),
+            (self.stopped.total() == 0, "a SIGSTOP"),
+            (self.killed.total() == 0, "a SIGKILL"),
+            (self.expired.total() == 0, "a reader that lost its lock"),
+            (is_cloud && self.forced == 0, "a forced unlock"),
+            (is_cloud && self.landed_late == 0, "a late request that the store accepted"),
+        ];
+        let unmet = needs.iter().filter(|(unmet, _)| *unmet).map(|(_, what)| (*what).to_owned());
+        let clients = Client::all().filter(|client| !self.succeeded.has(*client));
+        let faults = Fault::ALL.into_iter().filter(|fault| is_cloud && !self.faults.has(*fault));
+        let clients = clients.map(|client| format!("a successful {client:?}"));
+        unmet.chain(clients).chain(faults.map(|fault| format!("{fault:?}"))).collect()
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rows: [(_, &dyn fmt::Display); 11] = [
+            ("acquisitions", &self.entered),
+            ("faults injected", &self.faults),
+            ("late requests accepted", &self.landed_late),
+            ("stale deletes withheld", &self.withheld),
+            ("state writes seen", &self.stored),
+            ("SIGSTOP", &self.stopped),
+            ("SIGKILL", &self.killed),
+            ("locks lost and reported", &self.expired),
+            ("gave up", &self.gave_up),
+            ("forced unlocks", &self.forced),
+            ("digests repaired", &self.digests_repaired),
+        ];
+        rows.iter().try_for_each(|(name, value)| writeln!(f, "  {name:<25}{value}"))
+    }
+}
+
+#[derive(Clone)]
+struct Counts<K>(Vec<(K, usize)>);
+
+impl<K> Default for Counts<K> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<K: PartialEq> Counts<K> {
+    fn add(&mut self, key: K) {
+        match self.0.iter_mut().find(|(known, _)| *known == key) {
+            Some((_, count)) => *count += 1,
+            None => self.0.push((key, 1)),
+        }
+    }
+
+    fn has(&self, key: K) -> bool {
+        self.0.iter().any(|(known, _)| *known == key)
+    }
+
+    fn total(&self) -> usize {
+        self.0.iter().map(|(_, count)| count).sum()
+    }
+}
+
+impl<K: PartialEq + fmt::Debug> fmt::Display for Counts<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut parts: Vec<_> = self.0.iter().map(|(key, n)| format!("{key:?} {n}")).collect();
+        parts.sort();
+        let colon = if parts.is_empty() { "" } else { ": " };
+        write!(f, "{}{colon}{}", self.total(), parts.join(", "))
+    }
+}

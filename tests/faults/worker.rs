@@ -1,0 +1,206 @@
+//! A long-lived process that takes locks through the library, a step at a time as the harness says.
+//!
+//! | The harness says | The worker answers |
+//! |---|---|
+//! | `shared RUN` or `exclusive RUN` | `held`, or a verdict |
+//! | `work` | `worked`, with the counter that it read if it could. A writer has added one |
+//! | `release` | A verdict: `ok`, or an error's kind and message |
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::{Value, json};
+use tflatch::{BackendConfig, Error, ErrorKind, LockOptions, Result, State, StateReader, Version};
+use tflatch_tests::project::Launch;
+use tflatch_tests::{PATIENCE, eventually};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines, Stdin};
+use tokio::process::{Child, ChildStdout};
+
+use crate::history::{Client, Event, Outcome, RunId};
+use crate::operator;
+use crate::stage::{LEASE, Stage, WORKSPACE};
+use crate::stamp::Stamp;
+use crate::workload::{self, Blow, Errand, Phase};
+
+/// Makes the test binary a worker. The backend follows it.
+pub const FLAG: &str = "--worker";
+/// A lock that stays shut this long is stuck.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(PATIENCE.as_secs() * 3 / 4);
+
+/// The harness's end. The process is killed when this is dropped.
+pub struct Worker<'a> {
+    stage: &'a Stage,
+    child: Child,
+    answers: Lines<BufReader<ChildStdout>>,
+}
+
+impl<'a> Worker<'a> {
+    pub fn spawn(stage: &'a Stage) -> Self {
+        let backend = json!({ "kind": stage.site.kind, "settings": stage.site.settings });
+        let launch = Launch::new(&std::env::current_exe().unwrap(), &stage.site);
+        let mut command = launch.arg(FLAG).arg(backend.to_string()).into_command();
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+        let mut child = command.spawn().unwrap();
+        let answers = BufReader::new(child.stdout.take().unwrap()).lines();
+        Self { stage, child, answers }
+    }
+
+    /// A killed worker is cleared up after, and replaced.
+    pub async fn run(&mut self, errand: Errand) -> Outcome {
+        let stage = self.stage;
+        let run = stage.start(errand.client);
+        if let Some(verdict) = self.converse(run, errand).await {
+            let outcome = outcome(&verdict);
+            stage.history.record(Event::Ended(run, outcome.clone()));
+            return outcome;
+        }
+        stage.history.record(Event::Ended(run, Outcome::Killed));
+        self.child.kill().await.unwrap();
+        *self = Self::spawn(stage);
+        if !errand.client.is_reader() {
+            operator::clear_up(stage, run, |record| record["Who"] == who(run)).await;
+        }
+        Outcome::Killed
+    }
+
+    /// The worker's verdict, or `None` once it is time to kill it.
+    async fn converse(&mut self, run: RunId, errand: Errand) -> Option<String> {
+        let history = &self.stage.history;
+        let mode = if errand.client == Client::LibraryReader { "shared" } else { "exclusive" };
+        let answer = self.step(run, errand, Phase::Waiting, &format!("{mode} {run}")).await?;
+        if answer != "held" {
+            return Some(answer);
+        }
+        history.record(Event::Entered(run));
+        let answer = self.step(run, errand, Phase::Holding, "work").await?;
+        if let Some(count) = answer.strip_prefix("worked ") {
+            history.record(Event::Saw(run, count.parse().unwrap()));
+        }
+        history.record(Event::Exited(run));
+        self.step(run, errand, Phase::Leaving, "release").await
+    }
+
+    async fn step(
+        &mut self,
+        run: RunId,
+        errand: Errand,
+        phase: Phase,
+        line: &str,
+    ) -> Option<String> {
+        let orders = self.child.stdin.as_mut().unwrap();
+        orders.write_all(format!("{line}\n").as_bytes()).await.unwrap();
+        let Some(Blow { signal, after, .. }) = errand.blow.filter(|blow| blow.phase == phase)
+        else {
+            return Some(self.answer().await);
+        };
+        let early = tokio::time::timeout(after, self.answer()).await.ok();
+        // Having answered, only a holder is still in the same phase.
+        if early.is_some() && phase != Phase::Holding {
+            return early;
+        }
+        if signal == Signal::SIGKILL {
+            return None;
+        }
+        let pid = Pid::from_raw(self.child.id().unwrap().cast_signed());
+        workload::freeze(self.stage, run, errand, |signal| kill(pid, signal).unwrap()).await;
+        match early {
+            Some(answer) => Some(answer),
+            None => Some(self.answer().await),
+        }
+    }
+
+    async fn answer(&mut self) -> String {
+        let line = eventually("a worker answers", self.answers.next_line()).await;
+        line.unwrap().expect("a worker ends only when it is killed")
+    }
+}
+
+fn outcome(verdict: &str) -> Outcome {
+    match verdict {
+        "ok" => Outcome::Succeeded,
+        _ if verdict.contains(workload::EXPIRY) => Outcome::Expired,
+        _ if verdict.starts_with("Unavailable:") => Outcome::GaveUp(verdict.to_owned()),
+        _ => Outcome::Failed(verdict.to_owned()),
+    }
+}
+
+fn who(run: RunId) -> String {
+    format!("run-{run}@faults")
+}
+
+/// The worker's end.
+pub async fn serve(backend: &str) {
+    let backend: Value = serde_json::from_str(backend).unwrap();
+    let config = BackendConfig::new(backend["kind"].as_str().unwrap());
+    let config = config.in_directory(std::env::current_dir().unwrap());
+    let mut config = config.with_environment(std::env::vars());
+    for (name, value) in backend["settings"].as_object().unwrap() {
+        config = config.set(name, value.clone());
+    }
+    let state = tflatch::open(&config).await.unwrap().state(WORKSPACE).unwrap();
+
+    let mut orders = Orders(BufReader::new(tokio::io::stdin()).lines());
+    while let Some(order) = orders.0.next_line().await.unwrap() {
+        let (mode, run) = order.split_once(' ').unwrap();
+        let run = run.parse().unwrap();
+        let options = LockOptions::new().timeout(LOCK_TIMEOUT).lease(LEASE).who(who(run));
+        let verdict = match mode {
+            "shared" => read(&state, &options, &mut orders).await,
+            _ => add_one(&state, &options, &mut orders, run).await,
+        };
+        match verdict {
+            Ok(()) => println!("ok"),
+            Err(error) => println!("{:?}: {}", error.kind(), error.message()),
+        }
+    }
+}
+
+struct Orders(Lines<BufReader<Stdin>>);
+
+impl Orders {
+    async fn answer_and_wait(&mut self, answer: &str) {
+        println!("{answer}");
+        self.0.next_line().await.unwrap().expect("the harness is there");
+    }
+
+    /// Does `work` between the harness's two orders to a holder.
+    async fn hold(&mut self, work: impl Future<Output = Result<Stamp>>) -> Result<()> {
+        self.answer_and_wait("held").await;
+        let seen = work.await;
+        let count = seen.as_ref().map(|stamp| format!(" {}", stamp.count)).unwrap_or_default();
+        self.answer_and_wait(&format!("worked{count}")).await;
+        seen.map(drop)
+    }
+}
+
+async fn read(state: &State, options: &LockOptions, orders: &mut Orders) -> Result<()> {
+    let lock = state.lock_shared(options).await?;
+    let worked = orders.hold(async { Ok(contents(lock.read().await?).await?.0) }).await;
+    lock.release().await.and(worked)
+}
+
+async fn add_one(
+    state: &State,
+    options: &LockOptions,
+    orders: &mut Orders,
+    run: RunId,
+) -> Result<()> {
+    let lock = state.lock_exclusive(options).await?;
+    let work = async {
+        let (stamp, text, version) = contents(lock.read().await?).await?;
+        let text = text.replace(&stamp.to_string(), &stamp.next(run).to_string());
+        lock.write(text.as_bytes(), Some(&version)).await.map(|_| stamp)
+    };
+    let worked = orders.hold(work).await;
+    lock.release().await.and(worked)
+}
+
+async fn contents(reader: Option<StateReader>) -> Result<(Stamp, String, Version)> {
+    let damaged = || Error::new(ErrorKind::Corrupt, "the state has no counter");
+    let reader = reader.ok_or_else(damaged)?;
+    let version = reader.version().clone();
+    let text = String::from_utf8(reader.bytes().await?).map_err(|_| damaged())?;
+    Ok((Stamp::find(text.as_bytes()).ok_or_else(damaged)?, text, version))
+}

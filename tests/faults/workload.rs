@@ -1,0 +1,181 @@
+//! Who runs when, and who gets which signal.
+//!
+//! Three workers and one series of commands go side by side. Each first does the errands that every
+//! run must include, then random ones until nothing is missing.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use futures::future::join_all;
+use nix::sys::signal::Signal::{self, SIGCONT, SIGKILL, SIGSTOP};
+use tokio::time::{sleep, timeout};
+
+use crate::commands;
+use crate::history::{Client, Event, Outcome, RunId};
+use crate::stage::{BEYOND_A_LEASE, Stage};
+use crate::worker::Worker;
+
+/// In the report of a reader whose lease ran out. Nothing here may cost a reader its lock otherwise.
+pub const EXPIRY: &str = "its lease ran out";
+
+const PERCENT_OF_READERS: u32 = 60;
+const WORKER_RUNS_PER_SIGNAL: u32 = 100;
+const COMMANDS_PER_SIGNAL: u32 = 8;
+const ACQUISITIONS_PER_COMMAND: usize = 50;
+/// How often an errand that every run must include is tried.
+const ATTEMPTS: usize = 10;
+/// A worker's pause between runs once there are enough acquisitions. It leaves the CPU to the tools.
+const IDLING: Duration = Duration::from_millis(800);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Errand {
+    pub client: Client,
+    pub blow: Option<Blow>,
+}
+
+/// A signal, sent a while after a phase has begun.
+#[derive(Clone, Copy, Debug)]
+pub struct Blow {
+    pub signal: Signal,
+    pub phase: Phase,
+    pub after: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Waiting,
+    Holding,
+    Leaving,
+}
+
+impl Errand {
+    fn plain(client: Client) -> Self {
+        Self { client, blow: None }
+    }
+
+    fn struck_holding(client: Client, signal: Signal) -> Self {
+        Self { client, blow: Some(Blow { signal, phase: Phase::Holding, after: Duration::ZERO }) }
+    }
+
+    fn is_reader_stopped_holding(self) -> bool {
+        let blow = self.blow.map(|blow| (blow.signal, blow.phase));
+        self.client.is_reader() && blow == Some((SIGSTOP, Phase::Holding))
+    }
+
+    fn intended_outcome(self) -> Outcome {
+        match self.blow {
+            Some(Blow { signal: SIGKILL, .. }) => Outcome::Killed,
+            _ if self.is_reader_stopped_holding() => Outcome::Expired,
+            _ => Outcome::Succeeded,
+        }
+    }
+}
+
+/// Stops a run for longer than its lease. In a cloud, a reader stays stopped until a writer has
+/// taken its place; a local one keeps writers out even so.
+pub async fn freeze(stage: &Stage, run: RunId, errand: Errand, send: impl Fn(Signal)) {
+    let history = &stage.history;
+    let writers = history.tally().writers_entered;
+    history.record(Event::Stopped(run));
+    send(SIGSTOP);
+    sleep(BEYOND_A_LEASE).await;
+    if errand.is_reader_stopped_holding() && !stage.site.is_local() {
+        // The writers may all be stopped or finished.
+        let _ = timeout(BEYOND_A_LEASE, history.until(|now| now.writers_entered > writers)).await;
+    }
+    history.record(Event::Continued(run));
+    send(SIGCONT);
+}
+
+pub async fn play(stage: &Stage, seed: u64, target: usize) {
+    let mut random = Rng::with_seed(seed);
+    let struck = Errand::struck_holding;
+    let scripts = [
+        vec![struck(Client::LibraryReader, SIGSTOP), struck(Client::LibraryWriter, SIGKILL)],
+        vec![struck(Client::LibraryWriter, SIGSTOP), struck(Client::LibraryReader, SIGKILL)],
+        Vec::new(),
+    ];
+    let limit = Duration::from_secs(300 + 2 * target as u64);
+    let unfinished_scripts = Cell::new(scripts.len() + 1);
+    let play = Play { stage, target, deadline: Instant::now() + limit, unfinished_scripts };
+    let workers = join_all(scripts.map(|script| play.worker(script, random.fork())));
+    tokio::join!(workers, play.commands(random));
+}
+
+struct Play<'a> {
+    stage: &'a Stage,
+    target: usize,
+    deadline: Instant,
+    unfinished_scripts: Cell<usize>,
+}
+
+impl Play<'_> {
+    async fn worker(&self, script: Vec<Errand>, mut random: Rng) {
+        let mut worker = Worker::spawn(self.stage);
+        self.follow(script, async |errand| worker.run(errand).await).await;
+        while !self.is_over() {
+            let is_reader = random.u32(..100) < PERCENT_OF_READERS;
+            let client = if is_reader { Client::LibraryReader } else { Client::LibraryWriter };
+            let blow = (random.u32(..WORKER_RUNS_PER_SIGNAL) == 0).then(|| Blow {
+                signal: random.choice([SIGKILL, SIGSTOP]).unwrap(),
+                phase: random.choice([Phase::Waiting, Phase::Holding, Phase::Leaving]).unwrap(),
+                after: Duration::from_micros(random.u64(..40_000)),
+            });
+            worker.run(Errand { client, blow }).await;
+            if self.stage.history.tally().acquisitions >= self.target {
+                sleep(IDLING).await;
+            }
+        }
+    }
+
+    async fn commands(&self, mut random: Rng) {
+        let mut tools = Client::TOOLS;
+        random.shuffle(&mut tools);
+        let first = |is_wanted: fn(Client) -> bool| tools.into_iter().find(|c| is_wanted(*c));
+        let mut script = vec![
+            Errand::struck_holding(first(Client::is_reader).unwrap(), SIGSTOP),
+            Errand::struck_holding(first(Client::is_apply).unwrap(), SIGKILL),
+        ];
+        script.extend(Client::EXECS.into_iter().chain(tools).map(Errand::plain));
+        self.follow(script, async |errand| commands::run(self.stage, errand).await).await;
+
+        let acquisitions = || self.stage.history.tally().acquisitions;
+        let mut due = acquisitions() + ACQUISITIONS_PER_COMMAND;
+        while !self.is_over() {
+            if acquisitions() < due {
+                sleep(IDLING).await;
+                continue;
+            }
+            let clients = if random.bool() { &Client::EXECS[..] } else { &Client::TOOLS[..] };
+            let client = *random.choice(clients).unwrap();
+            let errand = match random.u32(..COMMANDS_PER_SIGNAL) {
+                0 => Errand::struck_holding(client, random.choice([SIGKILL, SIGSTOP]).unwrap()),
+                _ => Errand::plain(client),
+            };
+            commands::run(self.stage, errand).await;
+            due += ACQUISITIONS_PER_COMMAND;
+        }
+    }
+
+    /// Repeats each errand until it ends as intended.
+    async fn follow(&self, script: Vec<Errand>, mut run: impl AsyncFnMut(Errand) -> Outcome) {
+        for errand in script {
+            let mut outcomes = Vec::new();
+            while outcomes.last() != Some(&errand.intended_outcome()) && !self.is_cut_short() {
+                assert!(outcomes.len() < ATTEMPTS, "{errand:?} always ended as {outcomes:#?}");
+                outcomes.push(run(errand).await);
+            }
+        }
+        self.unfinished_scripts.update(|count| count - 1);
+    }
+
+    fn is_cut_short(&self) -> bool {
+        self.stage.history.tally().failures > 0 || Instant::now() > self.deadline
+    }
+
+    fn is_over(&self) -> bool {
+        let missing = self.stage.history.tally().missing(self.stage.store_kind(), self.target);
+        self.is_cut_short() || self.unfinished_scripts.get() == 0 && missing.is_empty()
+    }
+}
