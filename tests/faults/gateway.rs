@@ -16,7 +16,9 @@ use crate::blind_deletes::{self, BlindDeletes};
 use crate::history::{Event, History};
 use crate::stamp::Stamp;
 
-const PERCENT_OF_WRITES: u32 = 10;
+/// Of the native locks, the state and its digest.
+const PERCENT_OF_WRITES: u32 = 20;
+const PERCENT_OF_LEDGER_WRITES: u32 = 8;
 const PERCENT_OF_READS: u32 = 2;
 const MAX_DELAY: Duration = Duration::from_millis(400);
 /// Longer than a lease.
@@ -151,9 +153,13 @@ impl Gateway {
     /// The request's fault, if any, and its share of the longest delay.
     fn draw(&self, request: &Request) -> (Option<Fault>, f64) {
         let mut random = self.random.lock().unwrap();
-        let percent = if is_read(request) { PERCENT_OF_READS } else { PERCENT_OF_WRITES };
+        let percent = match (is_read(request), body_has(request, "nonce")) {
+            (true, _) => PERCENT_OF_READS,
+            (false, true) => PERCENT_OF_LEDGER_WRITES,
+            (false, false) => PERCENT_OF_WRITES,
+        };
         let strikes = self.is_faulty.load(Ordering::SeqCst) && random.u32(..100) < percent;
-        let fault = random.choice(self.faults_for(request)).copied().filter(|_| strikes);
+        let fault = strikes.then(|| *random.choice(self.faults_for(request)).unwrap());
         if let Some(fault) = fault {
             self.history.record(Event::Injected(fault, describe(request)));
         }
@@ -163,14 +169,17 @@ impl Gateway {
     /// The faults under which the promises hold.
     fn faults_for(&self, request: &Request) -> &'static [Fault] {
         let is_blind_delete = self.blind_deletes.is_some() && request.method() == "DELETE";
-        Fault::up_to(match () {
+        Fault::up_to(if !is_from_tflatch(request) {
             // Stock resends a request for its lock, and then trips over that lock.
-            () if !is_from_tflatch(request) => Fault::DelayReply,
-            // A second delete would remove the next holder's lock.
-            () if is_read(request) || is_blind_delete => Fault::DropReply,
+            Fault::DelayReply
+        } else if is_read(request) || is_blind_delete {
+            // A second read changes nothing. A second delete would remove the next holder's lock.
+            Fault::DropReply
+        } else if is_digest(request) {
             // As in stock it has no condition, so a late one would replace the next writer's.
-            () if is_digest(request) => Fault::Repeat,
-            () => Fault::LandLate,
+            Fault::Repeat
+        } else {
+            Fault::LandLate
         })
     }
 
@@ -212,6 +221,10 @@ fn is_from_tflatch(request: &Request) -> bool {
 
 fn is_read(request: &Request) -> bool {
     request.method().is_safe() || header(request.headers(), "x-amz-target").ends_with(".GetItem")
+}
+
+fn body_has(request: &Request, text: &str) -> bool {
+    String::from_utf8_lossy(request.body()).contains(text)
 }
 
 fn is_digest(request: &Request) -> bool {

@@ -80,10 +80,9 @@ async fn run(name: &str, make: Maker, seed: u64, target: usize) -> Result<(), Fa
     let (history, started) = (Arc::new(History::create(name)), Instant::now());
     let play = async {
         let stage = Stage::set(name, make, history.clone(), seed).await;
-        workload::play(&stage, seed, target).await;
+        let missing = workload::play(&stage, seed, target).await;
         operator::close_down(&stage).await;
         let mut problems = check::violations(&history.events(), stage.store_kind());
-        let missing = history.tally().missing(stage.store_kind(), target);
         problems.extend(missing.iter().map(|what| format!("never happened: {what}")));
         problems
     };

@@ -1,5 +1,6 @@
 //! How often each thing has happened, and what a run has yet to show.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::check::StoreKind;
@@ -9,13 +10,14 @@ use crate::history::{Client, Event, Outcome, RunId};
 #[derive(Clone, Default)]
 pub struct Tally {
     /// The runs that have not ended.
-    running: Vec<(RunId, Client)>,
+    running: BTreeMap<RunId, Running>,
     pub acquisitions: usize,
     pub writers_entered: usize,
     pub failures: usize,
     entered: Counts<Client>,
     succeeded: Counts<Client>,
     expired: Counts<Client>,
+    expired_beside_a_writer: usize,
     gave_up: Counts<Client>,
     stopped: Counts<Client>,
     killed: Counts<Client>,
@@ -27,15 +29,31 @@ pub struct Tally {
     stored: usize,
 }
 
+#[derive(Clone)]
+struct Running {
+    client: Client,
+    /// How many writers had entered when this run did, itself included.
+    writers_before: Option<usize>,
+    met_a_writer: bool,
+}
+
 impl Tally {
     pub fn count(&mut self, event: &Event) {
         match event {
-            Event::Started(run, client) => self.running.push((*run, *client)),
+            &Event::Started(run, client) => {
+                self.running
+                    .insert(run, Running { client, writers_before: None, met_a_writer: false });
+            }
             Event::Entered(run) => {
                 let client = self.client(*run);
                 self.acquisitions += 1;
                 self.writers_entered += usize::from(!client.is_reader());
                 self.entered.add(client);
+                self.running.get_mut(run).unwrap().writers_before = Some(self.writers_entered);
+            }
+            Event::Exited(run) => {
+                let run = self.running.get_mut(run).unwrap();
+                run.met_a_writer = run.writers_before != Some(self.writers_entered);
             }
             Event::Ended(run, outcome) => self.end(*run, outcome),
             Event::Stopped(run) => self.stopped.add(self.client(*run)),
@@ -45,20 +63,22 @@ impl Tally {
             Event::Injected(fault, _) => self.faults.add(*fault),
             Event::LandedLate(_) => self.landed_late += 1,
             Event::Withheld => self.withheld += 1,
-            Event::Saw(..) | Event::Exited(_) | Event::Continued(_) | Event::Closed { .. } => {}
+            Event::Saw(..) | Event::Continued(_) | Event::Closed { .. } => {}
         }
     }
 
     fn client(&self, run: RunId) -> Client {
-        self.running.iter().find(|(id, _)| *id == run).expect("the run has not ended").1
+        self.running[&run].client
     }
 
     fn end(&mut self, run: RunId, outcome: &Outcome) {
-        let client = self.client(run);
-        self.running.retain(|(id, _)| *id != run);
+        let Running { client, met_a_writer, .. } = self.running.remove(&run).unwrap();
         match outcome {
             Outcome::Succeeded => self.succeeded.add(client),
-            Outcome::Expired => self.expired.add(client),
+            Outcome::Expired => {
+                self.expired.add(client);
+                self.expired_beside_a_writer += usize::from(met_a_writer);
+            }
             Outcome::GaveUp(_) => self.gave_up.add(client),
             Outcome::Killed => self.killed.add(client),
             Outcome::Failed(_) => self.failures += 1,
@@ -73,6 +93,7 @@ impl Tally {
             (self.stopped.total() == 0, "a SIGSTOP"),
             (self.killed.total() == 0, "a SIGKILL"),
             (self.expired.total() == 0, "a reader that lost its lock"),
+            (is_cloud && self.expired_beside_a_writer == 0, "a reader that overlapped a writer"),
             (is_cloud && self.forced == 0, "a forced unlock"),
             (is_cloud && self.landed_late == 0, "a late request that the store accepted"),
         ];
@@ -86,7 +107,7 @@ impl Tally {
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rows: [(_, &dyn fmt::Display); 11] = [
+        let rows: [(_, &dyn fmt::Display); 12] = [
             ("acquisitions", &self.entered),
             ("faults injected", &self.faults),
             ("late requests accepted", &self.landed_late),
@@ -95,6 +116,7 @@ impl fmt::Display for Tally {
             ("SIGSTOP", &self.stopped),
             ("SIGKILL", &self.killed),
             ("locks lost and reported", &self.expired),
+            ("  with a writer inside", &self.expired_beside_a_writer),
             ("gave up", &self.gave_up),
             ("forced unlocks", &self.forced),
             ("digests repaired", &self.digests_repaired),

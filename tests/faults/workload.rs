@@ -3,7 +3,7 @@
 //! Three workers and one series of commands go side by side. Each first does the errands that every
 //! run must include, then random ones until nothing is missing.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
@@ -19,13 +19,15 @@ use crate::worker::Worker;
 /// In the report of a reader whose lease ran out. Nothing here may cost a reader its lock otherwise.
 pub const EXPIRY: &str = "its lease ran out";
 
-const PERCENT_OF_READERS: u32 = 60;
-const WORKER_RUNS_PER_SIGNAL: u32 = 100;
+const PERCENT_OF_READERS: u32 = 75;
+const WORKER_RUNS_PER_SIGNAL: u32 = 150;
 const COMMANDS_PER_SIGNAL: u32 = 8;
 const ACQUISITIONS_PER_COMMAND: usize = 50;
-/// How often an errand that every run must include is tried.
-const ATTEMPTS: usize = 10;
-/// A worker's pause between runs once there are enough acquisitions. It leaves the CPU to the tools.
+/// The writers may all be stopped or finished, so a stopped reader waits only this long for one.
+const WAIT_FOR_A_WRITER: Duration = Duration::from_secs(20);
+/// How often an errand that every run must include is tried again.
+const RETRIES: usize = 10;
+/// A worker's pause between runs while only the errands are missing. It leaves the CPU to the tools.
 const IDLING: Duration = Duration::from_millis(800);
 
 #[derive(Clone, Copy, Debug)]
@@ -81,14 +83,15 @@ pub async fn freeze(stage: &Stage, run: RunId, errand: Errand, send: impl Fn(Sig
     send(SIGSTOP);
     sleep(BEYOND_A_LEASE).await;
     if errand.is_reader_stopped_holding() && !stage.site.is_local() {
-        // The writers may all be stopped or finished.
-        let _ = timeout(BEYOND_A_LEASE, history.until(|now| now.writers_entered > writers)).await;
+        let _ =
+            timeout(WAIT_FOR_A_WRITER, history.until(|now| now.writers_entered > writers)).await;
     }
     history.record(Event::Continued(run));
     send(SIGCONT);
 }
 
-pub async fn play(stage: &Stage, seed: u64, target: usize) {
+/// Returns what should have happened and did not.
+pub async fn play(stage: &Stage, seed: u64, target: usize) -> Vec<String> {
     let mut random = Rng::with_seed(seed);
     let struck = Errand::struck_holding;
     let scripts = [
@@ -96,11 +99,13 @@ pub async fn play(stage: &Stage, seed: u64, target: usize) {
         vec![struck(Client::LibraryWriter, SIGSTOP), struck(Client::LibraryReader, SIGKILL)],
         Vec::new(),
     ];
-    let limit = Duration::from_secs(300 + 2 * target as u64);
+    let limit = Duration::from_secs(420 + 3 * target as u64);
     let unfinished_scripts = Cell::new(scripts.len() + 1);
-    let play = Play { stage, target, deadline: Instant::now() + limit, unfinished_scripts };
+    let (deadline, abandoned) = (Instant::now() + limit, RefCell::default());
+    let play = Play { stage, target, deadline, unfinished_scripts, abandoned };
     let workers = join_all(scripts.map(|script| play.worker(script, random.fork())));
     tokio::join!(workers, play.commands(random));
+    [play.missing(), play.abandoned.take()].concat()
 }
 
 struct Play<'a> {
@@ -108,6 +113,8 @@ struct Play<'a> {
     target: usize,
     deadline: Instant,
     unfinished_scripts: Cell<usize>,
+    /// The errands that never ended as intended.
+    abandoned: RefCell<Vec<String>>,
 }
 
 impl Play<'_> {
@@ -123,7 +130,8 @@ impl Play<'_> {
                 after: Duration::from_micros(random.u64(..40_000)),
             });
             worker.run(Errand { client, blow }).await;
-            if self.stage.history.tally().acquisitions >= self.target {
+            let has_enough = self.stage.history.tally().acquisitions >= self.target;
+            if has_enough && self.unfinished_scripts.get() > 0 {
                 sleep(IDLING).await;
             }
         }
@@ -161,21 +169,27 @@ impl Play<'_> {
     /// Repeats each errand until it ends as intended.
     async fn follow(&self, script: Vec<Errand>, mut run: impl AsyncFnMut(Errand) -> Outcome) {
         for errand in script {
-            let mut outcomes = Vec::new();
-            while outcomes.last() != Some(&errand.intended_outcome()) && !self.is_cut_short() {
-                assert!(outcomes.len() < ATTEMPTS, "{errand:?} always ended as {outcomes:#?}");
-                outcomes.push(run(errand).await);
+            let intended = errand.intended_outcome();
+            let mut retries = 0..RETRIES;
+            while !self.is_cut_short() && run(errand).await != intended {
+                if retries.next().is_none() {
+                    self.abandoned.borrow_mut().push(format!("{intended:?} of {errand:?}"));
+                }
             }
         }
         self.unfinished_scripts.update(|count| count - 1);
     }
 
     fn is_cut_short(&self) -> bool {
-        self.stage.history.tally().failures > 0 || Instant::now() > self.deadline
+        let has_failed = self.stage.history.tally().failures > 0;
+        has_failed || !self.abandoned.borrow().is_empty() || Instant::now() > self.deadline
+    }
+
+    fn missing(&self) -> Vec<String> {
+        self.stage.history.tally().missing(self.stage.store_kind(), self.target)
     }
 
     fn is_over(&self) -> bool {
-        let missing = self.stage.history.tally().missing(self.stage.store_kind(), self.target);
-        self.is_cut_short() || self.unfinished_scripts.get() == 0 && missing.is_empty()
+        self.is_cut_short() || self.unfinished_scripts.get() == 0 && self.missing().is_empty()
     }
 }
