@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use futures::future::join_all;
 use nix::sys::signal::Signal::{self, SIGCONT, SIGKILL, SIGSTOP};
+use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
 use crate::commands;
@@ -27,7 +28,7 @@ const ACQUISITIONS_PER_COMMAND: usize = 50;
 const WAIT_FOR_A_WRITER: Duration = Duration::from_secs(20);
 /// How often an errand that every run must include is tried again.
 const RETRIES: usize = 10;
-/// A worker's pause between runs while only the errands are missing. It leaves the CPU to the tools.
+/// A worker's pause between runs until the scripts are done. It leaves the CPU to the tools.
 const IDLING: Duration = Duration::from_millis(800);
 
 #[derive(Clone, Copy, Debug)]
@@ -101,8 +102,9 @@ pub async fn play(stage: &Stage, seed: u64, target: usize) -> Vec<String> {
     ];
     let limit = Duration::from_secs(420 + 3 * target as u64);
     let unfinished_scripts = Cell::new(scripts.len() + 1);
-    let (deadline, abandoned) = (Instant::now() + limit, RefCell::default());
-    let play = Play { stage, target, deadline, unfinished_scripts, abandoned };
+    let deadline = Instant::now() + limit;
+    let (abandoned, right_of_way) = Default::default();
+    let play = Play { stage, target, deadline, unfinished_scripts, abandoned, right_of_way };
     let workers = join_all(scripts.map(|script| play.worker(script, random.fork())));
     tokio::join!(workers, play.commands(random));
     [play.missing(), play.abandoned.take()].concat()
@@ -115,6 +117,8 @@ struct Play<'a> {
     unfinished_scripts: Cell<usize>,
     /// The errands that never ended as intended.
     abandoned: RefCell<Vec<String>>,
+    /// Keeps the workers from starting new runs.
+    right_of_way: Mutex<()>,
 }
 
 impl Play<'_> {
@@ -130,9 +134,9 @@ impl Play<'_> {
                 after: Duration::from_micros(random.u64(..40_000)),
             });
             worker.run(Errand { client, blow }).await;
-            let has_enough = self.stage.history.tally().acquisitions >= self.target;
-            if has_enough && self.unfinished_scripts.get() > 0 {
+            if self.unfinished_scripts.get() > 0 {
                 sleep(IDLING).await;
+                drop(self.right_of_way.lock().await);
             }
         }
     }
@@ -146,7 +150,7 @@ impl Play<'_> {
             Errand::struck_holding(first(Client::is_apply).unwrap(), SIGKILL),
         ];
         script.extend(Client::EXECS.into_iter().chain(tools).map(Errand::plain));
-        self.follow(script, async |errand| commands::run(self.stage, errand).await).await;
+        self.follow(script, async |errand| self.insist(errand).await).await;
 
         let acquisitions = || self.stage.history.tally().acquisitions;
         let mut due = acquisitions() + ACQUISITIONS_PER_COMMAND;
@@ -163,6 +167,17 @@ impl Play<'_> {
             };
             commands::run(self.stage, errand).await;
             due += ACQUISITIONS_PER_COMMAND;
+        }
+    }
+
+    /// Stock cannot queue, so an apply that did not get in tries again while the workers stand back.
+    async fn insist(&self, errand: Errand) -> Outcome {
+        match commands::run(self.stage, errand).await {
+            Outcome::GaveUp(_) if errand.client.is_apply() => {
+                let _right_of_way = self.right_of_way.lock().await;
+                commands::run(self.stage, errand).await
+            }
+            outcome => outcome,
         }
     }
 
