@@ -46,7 +46,12 @@ fn on_every_store() -> Vec<(&'static str, Scenario)> {
         ("first_use", stateless(exact(&[Reader, Reader, Writer, Stock], 0))),
         ("nobody_waits", hurried(exact(&[Reader, Reader, Writer, Stock], 0))),
         ("crowd", coarse(CROWD, 0)),
-        ("long::crowd_with_a_fault", coarse(CROWD, 1)),
+        ("long::crowd_with_a_mishap", Scenario { faults: Fault::MISHAPS, ..coarse(CROWD, 1) }),
+        ("long::crowd_with_a_pause", Scenario { faults: &[Fault::Pause], ..coarse(CROWD, 1) }),
+        (
+            "long::crowd_with_an_unlock",
+            Scenario { faults: &[Fault::ForceUnlock], ..coarse(CROWD, 1) },
+        ),
         ("long::crowd_with_a_wrapper", exact(&[Reader, Reader, Reader, Writer, Wrapper, Stock], 0)),
         ("long::two_faults_with_a_writer", coarse(&[Reader, Writer, Stock], 2)),
         ("long::two_faults_with_readers", coarse(&[Reader, Reader, Stock], 2)),

@@ -46,8 +46,9 @@ pub enum Fault {
 
 impl Fault {
     pub const ALL: &[Self] = &[
-        Self::Crash,
         Self::Pause,
+        Self::ForceUnlock,
+        Self::Crash,
         Self::LostRequest,
         Self::LostReply,
         Self::Late,
@@ -56,9 +57,10 @@ impl Fault {
         Self::Denied,
         Self::Interrupt,
         Self::Lasting,
-        Self::ForceUnlock,
         Self::StockUnlock,
     ];
+    /// All but the first two, each of which makes a search as large as these together.
+    pub const MISHAPS: &[Self] = Self::ALL.split_at(2).1;
 }
 
 #[derive(Clone, Copy)]

@@ -73,7 +73,8 @@ impl Client {
         self.orphans.clear();
         for closing in ledger.closing.iter().filter(|closing| closing.closer == self.closer) {
             self.orphans.push(closing.group.clone());
-            self.closer_until = self.asked_at + closing.lease.assured();
+            // The other half is for the release to arrive in.
+            self.closer_until = self.asked_at + closing.lease.assured() / 2;
         }
         !self.orphans.is_empty()
     }

@@ -116,7 +116,7 @@ pub struct Client {
 
     /// Groups and writers whose native locks may be left over.
     orphans: Vec<LockId>,
-    /// The local time up to which this client is sure to be the only closer of `orphans`.
+    /// The local time up to which this client may begin to release a lock of `orphans`.
     closer_until: Duration,
     /// How often that time has passed before the lock could be removed.
     closer_misses: u32,
