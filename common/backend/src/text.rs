@@ -58,8 +58,10 @@ pub fn parse_duration(text: &str) -> Option<Duration> {
             break;
         }
     }
-    i64::try_from(nanos).ok()?;
-    Some(if text.starts_with('-') { Duration::ZERO } else { Duration::from_nanos(nanos) })
+    // Go counts nanoseconds in 64 bits with a sign.
+    let sign = if text.starts_with('-') { -1 } else { 1 };
+    let nanos = i64::try_from(sign * i128::from(nanos)).ok()?;
+    Some(Duration::from_nanos(nanos.try_into().unwrap_or(0)))
 }
 
 fn unit_nanos(unit: &str) -> Option<u64> {
@@ -80,8 +82,11 @@ fn scale(number: &str, unit: u64) -> Option<u64> {
         return None;
     }
     let whole: u64 = format!("0{whole}").parse().ok()?;
-    let fraction: f64 = format!("0.{fraction}0").parse().ok()?;
-    whole.checked_mul(unit)?.checked_add((fraction * unit as f64).round() as u64)
+    // Long multiplication from the last digit, which drops what is less than a nanosecond.
+    let fraction = fraction
+        .chars()
+        .try_rfold(0, |carry, digit| Some((u64::from(digit.to_digit(10)?) * unit + carry) / 10))?;
+    whole.checked_mul(unit)?.checked_add(fraction)
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tflatch_backend::{BackendConfig, Error, ErrorKind, Result};
 use unicode_normalization::UnicodeNormalization;
 
@@ -44,6 +44,12 @@ impl Declaration {
     pub(crate) fn new(block: Block, file: &Path) -> Result<Self> {
         let Block { kind, line, attributes } = block;
         Ok(Self { kind, settings: settings(attributes, file)?, file: file.to_owned(), line })
+    }
+
+    /// A backend as the tool recorded it, in its cache or in a plan.
+    pub(crate) fn recorded(kind: String, settings: Map<String, Value>, file: &Path) -> Self {
+        let settings = settings.into_iter().map(|(name, value)| (name, Ok(normalized(value))));
+        Self { kind, settings: settings.collect(), file: file.to_owned(), line: 1 }
     }
 
     /// `file:line`.
@@ -116,9 +122,14 @@ fn settings(attributes: Vec<Attribute>, file: &Path) -> Result<BTreeMap<String, 
     Ok(settings)
 }
 
-/// Stock composes accents, so an `é` names the same object however the editor stored it.
+/// Stock composes accents, so an `é` names the same object however the editor stored it. Nor does it
+/// tell `5.0` from `5`.
 fn normalized(value: Value) -> Value {
     match value {
+        Value::Number(number) if number.is_f64() => {
+            let whole = number.as_f64().and_then(|float| float.to_string().parse::<i64>().ok());
+            whole.map_or(Value::Number(number), Value::from)
+        }
         Value::String(text) => text.nfc().collect::<String>().into(),
         Value::Array(items) => items.into_iter().map(normalized).collect(),
         Value::Object(members) => Value::Object(

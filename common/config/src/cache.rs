@@ -4,10 +4,10 @@ use std::path::Path;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::{Map, Value};
 use tflatch_backend::{Error, ErrorKind, Result};
 
 use crate::block::Declaration;
+use crate::tree::Settings;
 
 const FORMAT: u64 = 3;
 
@@ -22,7 +22,8 @@ struct Cache {
 struct Backend {
     #[serde(rename = "type")]
     kind: String,
-    config: Option<Map<String, Value>>,
+    #[serde(default)]
+    config: Settings,
 }
 
 pub(crate) fn read(path: &Path) -> Result<Option<Declaration>> {
@@ -32,8 +33,9 @@ pub(crate) fn read(path: &Path) -> Result<Option<Declaration>> {
     let message = format!("cannot use the backend settings in {}", path.display());
     // The parser's own message may quote a value, and this file holds secrets.
     let cache: Cache = serde_json::from_str(&text).map_err(|cause| {
+        let what = if cause.is_data() { "not what `init` writes" } else { "not valid JSON" };
         Error::new(ErrorKind::Corrupt, &message)
-            .because(format!("malformed at line {}, column {}", cause.line(), cause.column()))
+            .because(format!("it is {what} at line {}, column {}", cause.line(), cause.column()))
             .with_hint("Delete the file and run `init` again.")
     })?;
     if cache.version != FORMAT {
@@ -41,10 +43,9 @@ pub(crate) fn read(path: &Path) -> Result<Option<Declaration>> {
             .because(format!("it has format {}, not {FORMAT}", cache.version))
             .with_hint("Run `init` again, or upgrade tflatch."));
     }
-    let state_store =
-        cache.state_store.map(|_| Backend { kind: "state_store".into(), config: None });
-    Ok(state_store.or(cache.backend).filter(|backend| !backend.kind.is_empty()).map(|backend| {
-        let settings = backend.config.into_iter().flatten().map(|(k, v)| (k, Ok(v))).collect();
-        Declaration { kind: backend.kind, settings, file: path.to_owned(), line: 1 }
-    }))
+    let state_store = cache
+        .state_store
+        .map(|_| Backend { kind: "state_store".into(), config: Settings::default() });
+    let backend = state_store.or(cache.backend).filter(|backend| !backend.kind.is_empty());
+    Ok(backend.map(|backend| Declaration::recorded(backend.kind, backend.config.0, path)))
 }

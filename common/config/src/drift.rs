@@ -3,6 +3,7 @@
 //! The cache's own hash is internal to each tool, so values are compared. They cannot show whether
 //! a difference came from an edit or from `-backend-config`, and the warning says so.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use serde_json::Value;
@@ -37,7 +38,8 @@ pub(crate) fn warning(cached: &Declaration, declared: Option<&Declaration>) -> O
 fn differing_settings<'a>(cached: &'a Declaration, block: &'a Declaration) -> Vec<&'a str> {
     let cached_value = |name: &str| cached.settings.get(name).and_then(|value| value.as_ref().ok());
     let changed = block.settings.iter().filter(|(name, value)| {
-        value.as_ref().is_ok_and(|value| !same(value, cached_value(name).unwrap_or(&Value::Null)))
+        let cached = cached_value(name).unwrap_or(&Value::Null);
+        value.as_ref().is_ok_and(|value| Canonical::new(value) != Canonical::new(cached))
     });
     let mut names: Vec<&str> = changed.map(|(name, _)| name.as_str()).collect();
 
@@ -54,25 +56,28 @@ fn differing_settings<'a>(cached: &'a Declaration, block: &'a Declaration) -> Ve
     names
 }
 
-/// Equal after the conversions that `init` makes: of quoted booleans and numbers, of lists to sets,
+/// A value after the conversions that `init` makes: of quoted booleans and numbers, of lists to sets,
 /// and of missing members to null.
-fn same(a: &Value, b: &Value) -> bool {
-    match (a, b) {
-        (Value::Object(left), Value::Object(right)) => {
-            left.keys().chain(right.keys()).all(|key| same(&a[key], &b[key]))
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Canonical<'a> {
+    Null,
+    Scalar(String),
+    Set(BTreeSet<Self>),
+    Members(BTreeMap<&'a str, Self>),
+}
+
+impl<'a> Canonical<'a> {
+    fn new(value: &'a Value) -> Self {
+        match value {
+            Value::Null => Self::Null,
+            Value::String(text) => Self::Scalar(text.clone()),
+            Value::Bool(_) | Value::Number(_) => Self::Scalar(value.to_string()),
+            Value::Array(items) => Self::Set(items.iter().map(Self::new).collect()),
+            Value::Object(members) => {
+                let set = members.iter().filter(|(_, value)| !value.is_null());
+                Self::Members(set.map(|(name, value)| (name.as_str(), Self::new(value))).collect())
+            }
         }
-        (Value::Array(left), Value::Array(right)) => {
-            let within = |these: &[Value], those: &[Value]| {
-                these.iter().all(|x| those.iter().any(|y| same(x, y)))
-            };
-            left == right
-                || left.len().max(right.len()) < 1000 && within(left, right) && within(right, left)
-        }
-        (Value::String(text), other @ (Value::Bool(_) | Value::Number(_)))
-        | (other @ (Value::Bool(_) | Value::Number(_)), Value::String(text)) => {
-            text.parse::<Value>().is_ok_and(|parsed| parsed == *other)
-        }
-        _ => a == b,
     }
 }
 

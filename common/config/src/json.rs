@@ -7,74 +7,79 @@ use serde_json::Value;
 
 use crate::block::{Attribute, Block};
 use crate::hcl::SyntaxError;
+use crate::tree::{Budget, Tree};
 
-/// The `backend` and `cloud` blocks inside the file's `terraform` blocks.
+/// Finding a line means searching the text, which is too slow for a hostile number of names.
+const MAX_LOCATED_SETTINGS: usize = 200;
+/// The second is already an error.
+const MAX_BLOCKS: usize = 2;
+
+type Members = Vec<(String, Tree)>;
+
+/// The first `backend` and `cloud` blocks inside the file's `terraform` blocks.
 pub(crate) fn backend_blocks(text: &str) -> Result<Vec<Block>, SyntaxError> {
-    let mut blocks = Vec::new();
-    for (kind, body) in members_at(text, &["terraform", "backend"])? {
-        let start = offset_of("backend", text, 0);
-        let bodies = if let Value::Array(bodies) = body { bodies } else { vec![body] };
-        for body in bodies {
-            let line = line_at(text, start);
-            let Value::Object(body) = body else {
-                return Err(SyntaxError {
-                    line,
-                    problem: "a backend's settings must be an object",
-                });
-            };
-            blocks.push(Block {
-                kind: kind.clone(),
-                line,
-                attributes: attributes(body, text, start),
-            });
+    let bodies = |tree, name: &str| {
+        objects(tree).ok_or_else(|| SyntaxError {
+            line: line_at(text, offset_of(name, text, 0)),
+            problem: "expected an object",
+        })
+    };
+    let mut found = Vec::new();
+    for (_, terraform) in top_level(text, |name| name == "terraform")? {
+        for (name, block) in bodies(terraform, "terraform")?.into_iter().flatten() {
+            if name == "backend" {
+                for (kind, block) in bodies(block, &name)?.into_iter().flatten() {
+                    let each = bodies(block, &kind)?.into_iter().take(MAX_BLOCKS);
+                    found.extend(each.map(|body| (name.clone(), kind.clone(), body)));
+                }
+            } else if matches!(name.as_str(), "cloud" | "state_store") {
+                found.push((name.clone(), name, Vec::new()));
+            }
         }
     }
-    for (name, _) in members_at(text, &["terraform"])? {
-        if matches!(name.as_str(), "cloud" | "state_store") {
-            let line = line_at(text, offset_of(&name, text, 0));
-            blocks.push(Block { kind: name, line, attributes: Vec::new() });
-        }
-    }
-    Ok(blocks)
+    let locate = |(name, kind, body): (String, String, Members)| {
+        let start = offset_of(&name, text, 0);
+        Block { kind, line: line_at(text, start), attributes: attributes(body, text, start) }
+    };
+    Ok(found.into_iter().take(MAX_BLOCKS).map(locate).collect())
 }
 
 /// A file of nothing but attributes.
 pub(crate) fn bare_attributes(text: &str) -> Result<Vec<Attribute>, SyntaxError> {
-    Ok(attributes(members_at(text, &[])?, text, 0))
+    Ok(attributes(top_level(text, |_| true)?, text, 0))
 }
 
-fn attributes(
-    body: impl IntoIterator<Item = (String, Value)>,
-    text: &str,
-    start: usize,
-) -> Vec<Attribute> {
-    /// Finding a line means searching the text, which is too slow for a hostile number of names.
-    const MAX_LOCATED: usize = 200;
+/// `None` unless it is an object, null or a list of those.
+fn objects(tree: Tree) -> Option<Vec<Members>> {
+    match tree {
+        Tree::Object(members) => Some(vec![members]),
+        Tree::List(items) => {
+            let lists = items.into_iter().map(objects).collect::<Option<Vec<_>>>()?;
+            Some(lists.into_iter().flatten().collect())
+        }
+        Tree::Scalar(value) => value.is_null().then(Vec::new),
+    }
+}
+
+fn attributes(body: Members, text: &str, start: usize) -> Vec<Attribute> {
     let settings = body.into_iter().filter(|(name, _)| name != "//").enumerate();
-    let attribute = |(index, (name, value)): (usize, (String, Value))| {
-        let line =
-            if index < MAX_LOCATED { line_at(text, offset_of(&name, text, start)) } else { 1 };
-        Attribute { name, line, value: constant(value) }
+    let attribute = |(index, (name, value)): (usize, (String, Tree))| {
+        let is_located = index < MAX_LOCATED_SETTINGS;
+        let line = if is_located { line_at(text, offset_of(&name, text, start)) } else { 1 };
+        Attribute { name, line, value: Some(value.into()).filter(is_constant) }
     };
     settings.map(attribute).collect()
 }
 
-/// A JSON string is a template, which OpenTofu evaluates.
-fn constant(value: Value) -> Option<Value> {
-    Some(match value {
-        Value::String(text) => {
-            let bare = text.replace("$${", "").replace("%%{", "");
-            if bare.contains("${") || bare.contains("%{") {
-                return None;
-            }
-            text.replace("$${", "${").replace("%%{", "%{").into()
-        }
-        Value::Array(items) => items.into_iter().map(constant).collect::<Option<_>>()?,
-        Value::Object(members) => Value::Object(
-            members.into_iter().map(|(k, v)| Some((k, constant(v)?))).collect::<Option<_>>()?,
-        ),
-        other => other,
-    })
+/// OpenTofu reads a string as a template and Terraform does not, so even `$${` has two meanings.
+fn is_constant(value: &Value) -> bool {
+    let is_plain = |text: &str| !text.contains("${") && !text.contains("%{");
+    match value {
+        Value::String(text) => is_plain(text),
+        Value::Array(items) => items.iter().all(is_constant),
+        Value::Object(members) => members.iter().all(|(k, v)| is_plain(k) && is_constant(v)),
+        _ => true,
+    }
 }
 
 fn offset_of(name: &str, text: &str, start: usize) -> usize {
@@ -85,27 +90,32 @@ fn line_at(text: &str, offset: usize) -> usize {
     text[..offset].matches('\n').count() + 1
 }
 
-/// Every member of every object at `path`, in order. The rest of the file is only checked to be JSON.
-fn members_at(text: &str, path: &[&str]) -> Result<Vec<(String, Value)>, SyntaxError> {
-    let mut found = Vec::new();
+/// The file's members whose name `is_wanted`, in order. The rest is only checked to be JSON.
+fn top_level(text: &str, is_wanted: fn(&str) -> bool) -> Result<Members, SyntaxError> {
+    let mut file = TopLevel { is_wanted, budget: Budget::default(), found: Vec::new() };
     let mut parser = serde_json::Deserializer::from_str(text);
-    Descent { path, found: &mut found }
-        .deserialize(&mut parser)
-        .and_then(|()| parser.end())
-        .map_err(|error| {
-            let problem =
-                if error.is_data() { "expected an object" } else { "this is not valid JSON" };
-            SyntaxError { line: error.line(), problem }
-        })?;
-    Ok(found)
+    let Err(error) = file.deserialize(&mut parser).and_then(|()| parser.end()) else {
+        return Ok(file.found);
+    };
+    let problem = if file.budget.is_exceeded() {
+        "the settings run to more than 10,000 values"
+    } else if error.is_data() {
+        "expected an object"
+    } else if error.is_eof() {
+        "the JSON ends early"
+    } else {
+        "this is not valid JSON, which has no comments and no comma after a last item"
+    };
+    Err(SyntaxError { line: error.line(), problem })
 }
 
-struct Descent<'a> {
-    path: &'a [&'a str],
-    found: &'a mut Vec<(String, Value)>,
+struct TopLevel {
+    is_wanted: fn(&str) -> bool,
+    budget: Budget,
+    found: Members,
 }
 
-impl<'de> DeserializeSeed<'de> for Descent<'_> {
+impl<'de> DeserializeSeed<'de> for &mut TopLevel {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -113,7 +123,7 @@ impl<'de> DeserializeSeed<'de> for Descent<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Descent<'_> {
+impl<'de> Visitor<'de> for &mut TopLevel {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -125,18 +135,16 @@ impl<'de> Visitor<'de> for Descent<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        while items.next_element_seed(Descent { path: self.path, found: self.found })?.is_some() {}
+        while items.next_element_seed(&mut *self)?.is_some() {}
         Ok(())
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
         while let Some(name) = members.next_key::<String>()? {
-            match self.path.split_first() {
-                None => self.found.push((name, members.next_value()?)),
-                Some((step, path)) if *step == name => {
-                    members.next_value_seed(Descent { path, found: self.found })?;
-                }
-                Some(_) => drop(members.next_value::<IgnoredAny>()?),
+            if (self.is_wanted)(&name) {
+                self.found.push((name, members.next_value_seed(&mut self.budget)?));
+            } else {
+                members.next_value::<IgnoredAny>()?;
             }
         }
         Ok(())

@@ -12,6 +12,7 @@ mod module;
 mod plan;
 #[cfg(test)]
 mod tests;
+mod tree;
 
 use std::ffi::OsString;
 use std::io::Write;

@@ -61,7 +61,11 @@ fn declarations(path: &Path) -> Result<Vec<Declaration>> {
     let text = file::read_text(path)?.unwrap_or_default();
     // A file that cannot declare a backend is not parsed, so nothing in it can get in the way.
     let mentions = |word| text.contains(word);
-    if !mentions("terraform") || !["backend", "cloud", "state_store"].into_iter().any(mentions) {
+    let names_one =
+        mentions("terraform") && ["backend", "cloud", "state_store"].into_iter().any(mentions);
+    let may_escape_a_name =
+        is_json(path) && ["\\u005", "\\u006", "\\u007"].into_iter().any(mentions);
+    if !names_one && !may_escape_a_name {
         return Ok(Vec::new());
     }
     let parse = if is_json(path) { json::backend_blocks } else { hcl::backend_blocks };

@@ -7,10 +7,11 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::Path;
 
-use serde_json::{Map, Value};
+use serde::Deserialize;
 use tflatch_backend::{Error, ErrorKind, Result};
 
 use crate::block::Declaration;
+use crate::tree::Settings;
 
 const PLAN_BACKEND: u64 = 13;
 const BACKEND_TYPE: u64 = 1;
@@ -37,25 +38,23 @@ pub(crate) fn read(path: &Path) -> Result<Option<Declaration>> {
             )
             .with_hint("Make the plan again, or upgrade tflatch.")
         })?;
-    let settings = settings.into_iter().map(|(name, value)| (name, Ok(value))).collect();
-    Ok(Some(Declaration { kind, settings, file: path.to_owned(), line: 1 }))
+    Ok(Some(Declaration::recorded(kind, settings.0, path)))
 }
 
-fn backend(plan: impl Read) -> Option<(String, Map<String, Value>)> {
+fn backend(plan: impl Read) -> Option<(String, Settings)> {
     let backend = field(plan, PLAN_BACKEND)?;
     let kind = String::from_utf8(field(&backend[..], BACKEND_TYPE)?).ok()?;
     let packed = field(&field(&backend[..], BACKEND_CONFIG)?[..], VALUE_MSGPACK)?;
     let mut unpacker = rmp_serde::Deserializer::from_read_ref(&packed);
     unpacker.set_max_depth(MAX_NESTING);
-    let settings: Option<Map<String, Value>> =
-        serde::Deserialize::deserialize(&mut unpacker).ok()?;
-    Some((kind, settings.unwrap_or_default()))
+    Some((kind, Settings::deserialize(&mut unpacker).ok()?))
 }
 
 /// The content of the first length-delimited field with this number.
 fn field(mut message: impl Read, number: u64) -> Option<Vec<u8>> {
     loop {
-        let tag = varint(&mut message)?;
+        // No field has the number 0, so a run of zeros is not read to its end.
+        let tag = varint(&mut message).filter(|tag| tag >> 3 != 0)?;
         let length = match tag & 7 {
             0 => varint(&mut message).map(|_| 0)?,
             1 => 8,
@@ -84,43 +83,4 @@ fn varint(source: &mut impl Read) -> Option<u64> {
         }
     }
     None
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn delimited(number: u8, content: &[u8]) -> Vec<u8> {
-        [&[number << 3 | 2, u8::try_from(content.len()).unwrap()], content].concat()
-    }
-
-    fn plan(settings: &Value) -> Vec<u8> {
-        let config = delimited(1, &rmp_serde::to_vec(settings).unwrap());
-        let backend =
-            [delimited(1, b"s3"), delimited(2, &config), delimited(3, b"default")].concat();
-        [vec![0x08, 0x83, 0x01], delimited(3, b"changes"), delimited(13, &backend)].concat()
-    }
-
-    #[test]
-    fn the_backend_is_found_among_other_fields() {
-        let settings =
-            json!({ "key": "k", "acl": null, "max_retries": 3, "endpoints": { "s3": "x" } });
-        let (kind, found) = backend(&plan(&settings)[..]).unwrap();
-        assert_eq!((kind.as_str(), Value::Object(found)), ("s3", settings));
-    }
-
-    #[test]
-    fn a_cut_or_mangled_plan_never_panics() {
-        let whole = plan(&json!({ "key": "k", "list": ["a"] }));
-        assert!((0..whole.len()).all(|length| backend(&whole[..length]).is_none()));
-        let mut rng = fastrand::Rng::with_seed(1);
-        let readable = (0..20_000).filter(|_| {
-            let mut bytes = whole.clone();
-            bytes[rng.usize(..whole.len())] = rng.u8(..);
-            backend(&bytes[..]).is_some()
-        });
-        assert!((1..20_000).contains(&readable.count()));
-    }
 }

@@ -168,13 +168,10 @@ fn other_encodings_matter_only_where_they_must() {
 fn json_may_repeat_names_and_wrap_objects_in_lists() {
     let text = r#"{
         "locals": { "huge": 1e999 },
-        "terraform": [{ "backend": { "gcs": [{ "//": "a comment", "prefix": "$${p}" }] } }],
+        "terraform": [{ "backend": { "gcs": [{ "//": "a comment", "prefix": "p" }] } }],
         "terraform": { "required_version": ">= 1" }
     }"#;
-    assert_eq!(
-        declared(&[("a.tf.json", text)], &[]).unwrap(),
-        json!({ "gcs": { "prefix": "${p}" } })
-    );
+    assert_eq!(declared(&[("a.tf.json", text)], &[]).unwrap(), json!({ "gcs": { "prefix": "p" } }));
 }
 
 #[test]
@@ -253,19 +250,33 @@ fn a_syntax_error_is_located_but_not_quoted() {
 }
 
 #[test]
-fn no_mutation_of_a_file_panics() {
-    let mut rng = fastrand::Rng::with_seed(1);
-    let mut readable = 0;
-    for _ in 0..3000 {
-        let mut chars: Vec<char> = AWKWARD.chars().collect();
-        for _ in 0..rng.usize(1..4) {
-            let at = rng.usize(..chars.len());
-            chars[at] = rng.choice("\"{}[]()$%<-\\\n#/*=,ué".chars().collect::<Vec<_>>()).unwrap();
-        }
-        chars.truncate(rng.usize(..chars.len() * 4));
-        readable += usize::from(hcl::backend_blocks(&chars.iter().collect::<String>()).is_ok());
+fn what_the_tools_refuse_or_disagree_on_is_not_guessed() {
+    let json = |body: &str| {
+        let text = format!(r#"{{"terraform":{{"backend":{{"s3":{{{body}}}}}}}}}"#);
+        failure(&[("a.tf.json", &text)], &[])
+    };
+    assert!(json(r#""key":"a","key":"b""#).contains("a.tf.json:1: \"key\" is set twice"));
+    assert!(json(r#""key":"$${a}""#).contains("only `init` can resolve"));
+    assert!(json("\n\"key\":\"a\",").contains("a.tf.json:2: this is not valid JSON"));
+
+    let old_mac = format!("# Production\n{}", with_key("\"k\"")).replace('\n', "\r");
+    assert!(failure(&[("main.tf", &old_mac)], &[]).contains("main.tf:1: lines end in a bare"));
+    let old_mac = [("prod.tfbackend", "# Production\rpath = \"p\"\r")];
+    assert!(failure(&old_mac, &["prod.tfbackend"]).contains("carriage return"));
+}
+
+#[test]
+fn accents_and_whole_numbers_read_alike_from_every_source() {
+    let settings = "{\"key\":\"e\u{301}\",\"max_retries\":5.0}";
+    let cache = format!(r#"{{"version":3,"backend":{{"type":"s3","config":{settings}}}}}"#);
+    let json = format!(r#"{{"terraform":{{"backend":{{"s3":{settings}}}}}}}"#);
+    let native = with_key("\"e\u{301}\"\nmax_retries = 0.5e1");
+    for (name, text) in
+        [(".terraform/terraform.tfstate", cache), ("a.tf.json", json), ("a.tf", native)]
+    {
+        let expected = json!({ "s3": { "key": "é", "max_retries": 5 } });
+        assert_eq!(declared(&[(name, &text)], &[]).unwrap(), expected, "{name}");
     }
-    assert!((1..3000).contains(&readable));
 }
 
 #[test]

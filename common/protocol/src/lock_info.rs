@@ -1,10 +1,11 @@
 //! Stock's description of a lock holder, and the mark that a reader group puts in it.
 
+mod decode;
+
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use serde_json::Value;
 
 use crate::{LockId, StoreTime};
 
@@ -60,23 +61,11 @@ impl LockInfo {
         encoded
     }
 
-    /// Reads a record as leniently as stock: names in any case, fields missing or unknown.
+    /// Reads a record as stock does: names in any case, fields missing, repeated or unknown, and
+    /// text that is not Unicode. Unlike stock, it accepts any text as the time.
     /// `None` if it is malformed or names no holder.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let fields: serde_json::Map<String, Value> = serde_json::from_slice(bytes).ok()?;
-        let field = |name: &str| match fields.iter().find(|(k, _)| k.eq_ignore_ascii_case(name)) {
-            None | Some((_, Value::Null)) => Some(String::new()),
-            Some((_, value)) => value.as_str().map(str::to_owned),
-        };
-        Some(Self {
-            id: field("ID").filter(|id| !id.is_empty())?.as_str().into(),
-            operation: field("Operation")?,
-            info: field("Info")?,
-            who: field("Who")?,
-            version: field("Version")?,
-            created: field("Created")?,
-            path: field("Path")?,
-        })
+        decode::record(bytes).filter(|record| !record.id.as_str().is_empty())
     }
 
     /// Whether a group of tflatch readers holds the lock.

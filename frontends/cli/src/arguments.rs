@@ -1,11 +1,13 @@
 //! The grammar of tflatch's own commands.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
+use tflatch_backend::text::{parse_bool, parse_duration};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -201,39 +203,43 @@ pub enum State {
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
-    tflatch_backend::text::parse_duration(text).ok_or("expected a duration such as 30s or 10m")
+    parse_duration(text).ok_or("expected a duration such as 30s or 10m")
 }
 
-/// Rewrites Terraform's spellings, `-force` and `-force=true`, as `--force`.
+/// Rewrites Terraform's spellings, `-force` and `-force=true`, as `--force`. As there, a later
+/// `-force=false` takes it back.
 pub fn with_two_dashes(arguments: Vec<OsString>) -> Vec<OsString> {
     let mut takes_value =
         HashMap::from([("help".to_owned(), false), ("version".to_owned(), false)]);
     collect_options(&Cli::command(), &mut takes_value);
 
-    let mut rewritten = Vec::new();
+    // Each option with the value that follows it, or one other argument.
+    let mut groups: Vec<Vec<OsString>> = Vec::new();
     let mut rest = arguments.into_iter();
     while let Some(argument) = rest.next() {
-        let option =
-            argument.to_str().and_then(|text| text.strip_prefix("--").or(text.strip_prefix('-')));
-        let (name, value) = match option.map(|option| (option, option.split_once('='))) {
-            Some((_, Some((name, value)))) => (name, Some(value)),
-            Some((name, None)) => (name, None),
-            None => ("", None),
-        };
-        match (takes_value.get(name), value) {
-            (None, _) if argument == "--" => {
-                rewritten.extend([argument].into_iter().chain(&mut rest))
+        let (name, value) = split_option(&argument).unwrap_or_default();
+        let option = OsString::from(format!("--{name}"));
+        let is_on = value.map_or(Some(true), |value| parse_bool(value.to_str()?));
+        match (takes_value.get(name), value, is_on) {
+            (None, ..) if argument == "--" => {
+                groups.push([argument].into_iter().chain(&mut rest).collect());
             }
-            (None, _) => rewritten.push(argument),
-            (Some(true), None) => {
-                rewritten.extend([format!("--{name}").into()].into_iter().chain(rest.next()))
-            }
-            (Some(false), None | Some("true")) => rewritten.push(format!("--{name}").into()),
-            (Some(false), Some("false")) => {}
-            (Some(_), Some(value)) => rewritten.push(format!("--{name}={value}").into()),
+            (None, ..) => groups.push(vec![argument]),
+            (Some(false), _, Some(false)) => groups.retain(|group| group[0] != option),
+            (Some(false), _, Some(true)) => groups.push(vec![option]),
+            (Some(_), None, _) => groups.push([option].into_iter().chain(rest.next()).collect()),
+            (Some(_), Some(value), _) => groups.push(vec![[&*option, value].join("=".as_ref())]),
         }
     }
-    rewritten
+    groups.concat()
+}
+
+/// The name after one or two dashes, and the value after `=`, which may be any path.
+fn split_option(argument: &OsStr) -> Option<(&str, Option<&OsStr>)> {
+    let bytes = argument.as_bytes();
+    let option = bytes.strip_prefix(b"--").or(bytes.strip_prefix(b"-"))?;
+    let mut parts = option.splitn(2, |byte| *byte == b'=').map(OsStr::from_bytes);
+    Some((parts.next()?.to_str()?, parts.next()))
 }
 
 fn collect_options(command: &clap::Command, takes_value: &mut HashMap<String, bool>) {
@@ -245,24 +251,4 @@ fn collect_options(command: &clap::Command, takes_value: &mut HashMap<String, bo
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_grammar_is_consistent() {
-        Cli::command().debug_assert();
-    }
-
-    #[test]
-    fn one_dash_works_for_options_but_not_in_values_or_after_two() {
-        let rewritten = |line: &str| {
-            with_two_dashes(line.split(' ').map(Into::into).collect()).join(" ".as_ref())
-        };
-        assert_eq!(rewritten("-chdir=a -force=true -json=false -h -"), "--chdir=a --force -h -");
-        assert_eq!(
-            rewritten("-reason -force -backend-config=a=b"),
-            "--reason -force --backend-config=a=b"
-        );
-        assert_eq!(rewritten("-shared -- tool -json"), "--shared -- tool -json");
-    }
-}
+mod tests;

@@ -3,18 +3,27 @@
 //! Waiting for one of those would never end. So each holder lists its id in a variable, and a nested
 //! run looks whether any of them holds its state. A process that outlives its parent finds none.
 
+use std::ffi::OsStr;
+
 use tflatch::{Error, ErrorKind, LockId, LockReport, Result, State};
 
 const VARIABLE: &str = "TFLATCH_HOLDS";
 
 fn inherited_ids() -> Vec<LockId> {
-    std::env::var(VARIABLE).unwrap_or_default().split_whitespace().map(LockId::from).collect()
+    ids_in(&std::env::var_os(VARIABLE).unwrap_or_default())
+}
+
+fn ids_in(list: &OsStr) -> Vec<LockId> {
+    list.to_string_lossy().split_whitespace().map(LockId::from).collect()
 }
 
 /// The variable for a child that runs under the hold `id`.
 pub fn variable_with(id: &LockId) -> (&'static str, String) {
-    let ids: Vec<String> = inherited_ids().iter().chain([id]).map(ToString::to_string).collect();
-    (VARIABLE, ids.join(" "))
+    (VARIABLE, list_of(&inherited_ids(), id))
+}
+
+fn list_of(inherited: &[LockId], own: &LockId) -> String {
+    inherited.iter().chain([own]).map(LockId::as_str).collect::<Vec<_>>().join(" ")
 }
 
 fn holds(report: &LockReport, id: &LockId) -> bool {
@@ -65,4 +74,32 @@ impl Inherited {
 /// Fails at once if a parent holds the state.
 pub async fn refuse_nested_writer(state: &State) -> Result<()> {
     Inherited::find(state).await?.map_or(Ok(()), |hold| Err(hold.refusal()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::ffi::OsStrExt;
+
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use tflatch_properties::check;
+
+    use super::*;
+
+    #[test]
+    fn every_hold_reaches_the_innermost_run_whatever_the_variable_held() {
+        let id = any::<u128>().prop_map(|bits| LockId::from(format!("{bits:032x}").as_str()));
+        check(256, (vec(any::<u8>(), 0..40), vec(id, 1..6)), |(found, holds)| {
+            let mut list = OsStr::from_bytes(&found).to_owned();
+            let before = ids_in(&list);
+            for hold in &holds {
+                list = list_of(&ids_in(&list), hold).into();
+            }
+            assert_eq!(ids_in(&list), [before, holds.clone()].concat());
+
+            let appended_to = [list.as_bytes(), b"\t", &found].concat();
+            let ids = ids_in(OsStr::from_bytes(&appended_to));
+            assert!(holds.iter().all(|hold| ids.contains(hold)));
+        });
+    }
 }

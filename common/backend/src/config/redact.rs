@@ -61,9 +61,12 @@ fn show(name: &str, is_public: bool, value: &Value) -> Option<String> {
 }
 
 fn without_credentials(url: &str) -> String {
-    let (scheme, rest) =
-        url.split_once("://").map_or((None, url), |(scheme, rest)| (Some(scheme), rest));
-    let scheme = scheme.map(|scheme| format!("{scheme}://")).unwrap_or_default();
+    // In an address without a scheme, `://` may be part of the secret.
+    let scheme = ["http://", "https://", "socks5://", "socks5h://"]
+        .into_iter()
+        .find(|scheme| url.starts_with(scheme))
+        .unwrap_or_default();
+    let rest = &url[scheme.len()..];
     // With both, it cannot be told whether the password or the query holds the other's sign.
     if rest.contains('@') && rest.contains('?') {
         return HIDDEN.to_owned();

@@ -1,5 +1,8 @@
 //! The little that tflatch needs to know about the inside of a state, read as it streams past.
 
+#[cfg(test)]
+mod tests;
+
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, BufReader};
@@ -9,6 +12,7 @@ use futures::{Stream, TryStreamExt};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
+use serde_json::error::Category;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use crate::{Error, ErrorKind, Result};
@@ -17,7 +21,7 @@ use crate::{Error, ErrorKind, Result};
 pub(super) type Malformed = String;
 
 /// A state without its values.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Outline {
     pub(super) serial: u64,
     pub(super) lineage: String,
@@ -25,7 +29,7 @@ pub(super) struct Outline {
     pub(super) contents: Option<Contents>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Contents {
     pub(super) managed_instances: usize,
     /// It has neither resources nor outputs.
@@ -37,8 +41,8 @@ struct Fields {
     version: Option<u64>,
     serial: Option<u64>,
     lineage: Option<String>,
-    outputs: Option<std::collections::BTreeMap<String, IgnoredAny>>,
-    resources: Option<Vec<Resource>>,
+    outputs: Option<Outputs>,
+    resources: Option<Resources>,
     encryption_version: Option<String>,
     encrypted_data: Option<IgnoredAny>,
 }
@@ -68,10 +72,9 @@ impl Outline {
             None if is_envelope && fields.encrypted_data.is_some() => None,
             Some(4) => {
                 let resources = fields.resources.unwrap_or_default();
-                let managed = resources.iter().filter(|resource| resource.mode == Mode::Managed);
                 Some(Contents {
-                    managed_instances: managed.flat_map(|r| r.instances.iter().flatten()).count(),
-                    is_empty: resources.is_empty() && fields.outputs.is_none_or(|o| o.is_empty()),
+                    managed_instances: resources.managed_instances,
+                    is_empty: resources.count == 0 && fields.outputs.is_none_or(|o| o.count == 0),
                 })
             }
             Some(other) => return Err(format!("it has format {other}, not 4")),
@@ -86,14 +89,15 @@ impl Outline {
 /// Equal for states that differ only in layout, in the order of names, or in the tool that wrote
 /// them. `None` for one that cannot be compared.
 pub(super) async fn fingerprint(body: impl Source) -> Result<Option<u64>> {
-    #[derive(Deserialize, Hash)]
-    struct Compared {
-        outputs: Option<Digest>,
-        resources: Option<Digest>,
-        check_results: Option<Digest>,
-        encrypted_data: Option<Digest>,
-    }
     Ok(parse::<Compared>(body).await?.ok().map(|compared| Digest::of(compared).0))
+}
+
+#[derive(Deserialize, Hash)]
+struct Compared {
+    outputs: Option<Digest>,
+    resources: Option<Digest>,
+    check_results: Option<Digest>,
+    encrypted_data: Option<Digest>,
 }
 
 pub(super) trait Source: Stream<Item = Result<Bytes>> + Send + Unpin + 'static {}
@@ -112,7 +116,11 @@ async fn parse<T: DeserializeOwned + Send + 'static>(
         Ok(parsed) => Ok(Ok(parsed)),
         Err(error) if error.is_io() => Err(failed(error.into())),
         Err(error) => {
-            let what = if error.is_eof() { "ends early" } else { "is malformed" };
+            let what = match error.classify() {
+                Category::Eof => "ends early",
+                Category::Data => "has a value that is repeated, missing or of the wrong type",
+                _ => "is not valid JSON",
+            };
             Ok(Err(format!("it {what} at line {}, column {}", error.line(), error.column())))
         }
     }
@@ -139,6 +147,64 @@ impl<'de> Deserialize<'de> for Object {
     }
 }
 
+/// Counted as they pass, so that their number takes no memory.
+#[derive(Default)]
+struct Outputs {
+    count: usize,
+}
+
+impl<'de> Deserialize<'de> for Outputs {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Outputs {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut outputs: A) -> Result<Self, A::Error> {
+        while outputs.next_entry::<IgnoredAny, IgnoredAny>()?.is_some() {
+            self.count += 1;
+        }
+        Ok(self)
+    }
+}
+
+/// Counted like [`Outputs`].
+#[derive(Default)]
+struct Resources {
+    count: usize,
+    managed_instances: usize,
+}
+
+impl<'de> Deserialize<'de> for Resources {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Resources {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut resources: A) -> Result<Self, A::Error> {
+        while let Some(Resource { mode, instances }) = resources.next_element()? {
+            self.count += 1;
+            if mode == Mode::Managed {
+                self.managed_instances += instances.map_or(0, |instances| instances.len());
+            }
+        }
+        Ok(self)
+    }
+}
+
 /// A hash of any JSON value. A collision would skip a push, never overwrite a state.
 #[derive(Hash)]
 struct Digest(u64);
@@ -162,7 +228,7 @@ struct Digester;
 macro_rules! digest_scalars {
     ($($method:ident($type:ty)),*) => {$(
         fn $method<E>(self, value: $type) -> Result<Digest, E> {
-            Ok(Digest::of((stringify!($type), value.to_string())))
+            Ok(Digest::of((stringify!($type), value)))
         }
     )*};
 }
@@ -174,13 +240,11 @@ impl<'de> Visitor<'de> for Digester {
         f.write_str("any value")
     }
 
-    digest_scalars!(
-        visit_bool(bool),
-        visit_i64(i64),
-        visit_u64(u64),
-        visit_f64(f64),
-        visit_str(&str)
-    );
+    digest_scalars!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_str(&str));
+
+    fn visit_f64<E>(self, value: f64) -> Result<Digest, E> {
+        Ok(Digest::of(("f64", value.to_bits())))
+    }
 
     fn visit_unit<E>(self) -> Result<Digest, E> {
         Ok(Digest::of("null"))

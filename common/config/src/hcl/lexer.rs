@@ -4,6 +4,8 @@ use super::{Parsed, SyntaxError};
 
 /// Of brackets and of templates inside templates.
 pub(super) const MAX_NESTING: usize = 256;
+/// A token takes many times the memory of its text.
+const MAX_KEPT_TOKENS: usize = 50_000;
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Kind {
@@ -35,8 +37,27 @@ impl Token {
     }
 }
 
-pub(super) fn tokenize(text: &str) -> Parsed<Vec<Token>> {
-    Lexer { rest: text, line: 1, templates: 0 }.tokens()
+/// The tokens of each top-level attribute or block whose first token `is_wanted`.
+pub(super) fn tokenize(text: &str, is_wanted: impl Fn(&Token) -> bool) -> Parsed<Vec<Token>> {
+    // Such a file is one line, which a comment at its start would hide whole.
+    if !text.contains('\n') && text.trim_end().contains('\r') {
+        let problem = "lines end in a bare carriage return; save the file with LF or CRLF";
+        return Err(SyntaxError { line: 1, problem });
+    }
+    let (mut tokens, mut wants_item) = (Vec::new(), None);
+    Lexer { rest: text, line: 1, templates: 0 }.scan(&mut |token| {
+        let keep = match token {
+            Token { kind: Kind::Newline, depth: 0, .. } => wants_item.take().unwrap_or(false),
+            _ => *wants_item.get_or_insert_with(|| is_wanted(&token)),
+        };
+        if keep && tokens.len() == MAX_KEPT_TOKENS {
+            let problem = "the settings run to more than 50,000 tokens";
+            return Err(SyntaxError { line: token.line, problem });
+        }
+        tokens.extend(keep.then_some(token));
+        Ok(())
+    })?;
+    Ok(tokens)
 }
 
 pub(super) struct Lexer<'a> {
@@ -48,8 +69,7 @@ pub(super) struct Lexer<'a> {
 
 impl<'a> Lexer<'a> {
     /// Up to the end of the text or, inside an interpolation, up to the brace that closes it.
-    pub(super) fn tokens(&mut self) -> Parsed<Vec<Token>> {
-        let mut tokens = Vec::new();
+    pub(super) fn scan(&mut self, emit: &mut dyn FnMut(Token) -> Parsed<()>) -> Parsed<()> {
         let mut open: Vec<(char, usize)> = Vec::new();
         let start = self.line;
         loop {
@@ -59,7 +79,7 @@ impl<'a> Lexer<'a> {
             let fail = |problem| Err(SyntaxError { line, problem });
             if kind == Kind::Close {
                 match (open.pop(), closer) {
-                    (None, Some('}')) if self.templates > 0 => return Ok(tokens),
+                    (None, Some('}')) if self.templates > 0 => return Ok(()),
                     (Some(('{', _)), Some('}'))
                     | (Some(('[', _)), Some(']'))
                     | (Some(('(', _)), Some(')')) => {}
@@ -73,14 +93,14 @@ impl<'a> Lexer<'a> {
                 }
                 open.push((bracket, line));
             }
-            tokens.push(Token { kind, line, depth });
+            emit(Token { kind, line, depth })?;
         }
         match open.last() {
             Some(&(_, line)) => Err(SyntaxError { line, problem: "this bracket is never closed" }),
             None if self.templates > 0 => {
                 Err(SyntaxError { line: start, problem: "this interpolation is never closed" })
             }
-            None => Ok(tokens),
+            None => Ok(()),
         }
     }
 

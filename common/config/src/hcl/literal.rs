@@ -40,10 +40,8 @@ fn member(tokens: &[Token]) -> Option<(String, Value)> {
     Some((key.word()?.to_owned(), evaluate(value)?))
 }
 
-/// `5`, `05` and `5.0` are one number.
 fn number(digits: &str) -> Option<Value> {
-    let whole = digits.split_once('.').filter(|(_, rest)| rest.bytes().all(|b| b == b'0'));
-    match whole.map_or(digits, |(whole, _)| whole).parse::<i64>() {
+    match digits.parse::<i64>() {
         Ok(integer) => Some(integer.into()),
         Err(_) => serde_json::Number::from_f64(digits.parse().ok()?).map(Value::Number),
     }

@@ -23,7 +23,7 @@ type Parsed<T> = Result<T, SyntaxError>;
 
 /// The `backend` and `cloud` blocks inside the file's `terraform` blocks.
 pub(crate) fn backend_blocks(text: &str) -> Parsed<Vec<Block>> {
-    let tokens = lexer::tokenize(text)?;
+    let tokens = lexer::tokenize(text, |first| first.word() == Some("terraform"))?;
     let mut found = Vec::new();
     for outer in items(&tokens) {
         let Some((["terraform"], body)) = as_block::<1>(outer) else { continue };
@@ -45,12 +45,12 @@ pub(crate) fn backend_blocks(text: &str) -> Parsed<Vec<Block>> {
 
 /// A file of nothing but attributes.
 pub(crate) fn bare_attributes(text: &str) -> Parsed<Vec<Attribute>> {
-    attributes(&lexer::tokenize(text)?)
+    attributes(&lexer::tokenize(text, |_| true)?)
 }
 
 /// One constant expression.
 pub(crate) fn constant(text: &str) -> Option<Value> {
-    literal::evaluate(&lexer::tokenize(text).ok()?)
+    literal::evaluate(&lexer::tokenize(text, |_| true).ok()?)
 }
 
 /// The attributes and blocks of a body: its lines, where a line goes on inside brackets.

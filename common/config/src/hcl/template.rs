@@ -78,7 +78,7 @@ impl Lexer<'_> {
             }
             template.interpolates = true;
             self.templates += 1;
-            self.tokens()?;
+            self.scan(&mut |_| Ok(()))?;
             self.templates -= 1;
         } else {
             let length = self.rest.chars().next().map_or(0, char::len_utf8);

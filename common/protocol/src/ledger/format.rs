@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{Ledger, Mode};
+use crate::LockId;
 
 const FORMAT: u64 = 1;
 
@@ -13,6 +14,7 @@ const FORMAT: u64 = 1;
 pub const MAX_LEDGER_BYTES: usize = 1 << 20;
 /// The most that a newcomer may grow the ledger to. A DynamoDB item holds 400 KB.
 const MAX_JOINABLE_BYTES: usize = 360_000;
+const MAX_ID_BYTES: usize = 128;
 
 /// Why stored bytes are not a ledger that this version may change.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,7 +67,12 @@ impl Ledger {
         if bytes.len() > MAX_LEDGER_BYTES {
             return Err(damaged("larger than 1 MiB"));
         }
-        match serde_json::from_slice::<Header>(bytes)?.format {
+        let header: Header = serde_json::from_slice(bytes)?;
+        // A derived struct also accepts a list, and `[2]` is no ledger of any format.
+        if !bytes.trim_ascii_start().starts_with(b"{") {
+            return Err(damaged("not an object"));
+        }
+        match header.format {
             0 => return Err(damaged("format 0")),
             FORMAT => {}
             newer => return Err(FormatError::Newer(newer)),
@@ -83,6 +90,12 @@ impl Ledger {
         if !self.entries().all(|entry| ids.insert(&entry.id)) {
             return Some("an id appears twice");
         }
+        if !self.group_id().into_iter().chain([&self.id]).all(fits_in_a_native_lock) {
+            return Some("an id is malformed");
+        }
+        if self.writer.as_ref().is_some_and(|writer| writer.mode == Mode::Shared) {
+            return Some("a reader has the writer's turn");
+        }
         let group = self.group.as_ref()?;
         if group.count != group.readers.len() || group.count == 0 {
             Some("the reader count is wrong")
@@ -92,4 +105,11 @@ impl Ledger {
             None
         }
     }
+}
+
+/// The ids of the ledger and of its group go into the group's native locks. A lock from which they
+/// could not be read back would look foreign, and so would never be freed.
+fn fits_in_a_native_lock(id: &LockId) -> bool {
+    let id = id.as_str();
+    (1..=MAX_ID_BYTES).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_graphic())
 }

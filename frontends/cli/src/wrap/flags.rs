@@ -55,6 +55,13 @@ impl Flags {
         &self.arguments[self.first_operand..]
     }
 
+    /// Whether a flag that came after these arguments would be read as one, and not as an operand or
+    /// as the value of the last flag.
+    pub fn admit_another(arguments: &[OsString]) -> bool {
+        let flags = Self::new([arguments, &["-another".into()]].concat()).flags;
+        flags.last().is_some_and(|last| last.span.start == arguments.len())
+    }
+
     fn last(&self, name: &str) -> Option<&Flag> {
         self.flags.iter().rfind(|flag| flag.name == name)
     }

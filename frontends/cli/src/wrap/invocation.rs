@@ -9,6 +9,7 @@ use tflatch::{Error, ErrorKind, Result};
 use tflatch_backend::text::parse_duration;
 
 use super::flags::Flags;
+use super::words;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Access {
@@ -54,10 +55,12 @@ pub struct Invocation {
     /// As typed: what comes before the command's name, and what comes after it.
     global: Vec<OsString>,
     typed: Flags,
+    /// False if the arguments from the environment end the flags, as a plan file among them does.
+    takes_flags: bool,
 }
 
 impl Invocation {
-    /// `None` if the command takes no lock, or if the tool will reject it before it does.
+    /// `None` if the command is best left to the tool: it takes no lock, or will be rejected first.
     pub fn parse(
         arguments: &[OsString],
         variable: impl Fn(&str) -> Option<OsString>,
@@ -80,9 +83,10 @@ impl Invocation {
         for name in
             [format!("TF_CLI_ARGS_{}", command.replace([' ', '-'], "_")), "TF_CLI_ARGS".into()]
         {
-            let words = shell_words::split(&variable(&name).unwrap_or_default().to_string_lossy());
-            effective.extend(words.ok()?.into_iter().map(OsString::from));
+            let words = words::split(&variable(&name).unwrap_or_default().to_string_lossy())?;
+            effective.extend(words.into_iter().map(OsString::from));
         }
+        let takes_flags = Flags::admit_another(&effective);
         effective.extend_from_slice(tail);
         if effective.iter().any(|argument| asks_for_help_or_version(argument)) {
             return None;
@@ -98,7 +102,9 @@ impl Invocation {
             false => None,
         };
         let access = match (command, flags.operands()) {
-            ("plan", _) => Access::Read,
+            ("plan", _) if takes_flags => Access::Read,
+            // It could not be told to leave the lock alone.
+            ("plan", _) => return None,
             ("force-unlock", [id]) => {
                 Access::Unlock { id: id.to_str()?.to_owned(), force: flags.switch("force", false)? }
             }
@@ -120,6 +126,7 @@ impl Invocation {
             flags,
             global,
             typed,
+            takes_flags,
         })
     }
 
@@ -160,8 +167,9 @@ impl Invocation {
     }
 
     /// The tool puts arguments from the environment before the typed ones, and the last one wins. So
-    /// the flag goes first among the typed ones, where nothing can swallow it, and replaces its like.
+    /// the flag goes first among the typed ones, where none of them can swallow it, and replaces its like.
     fn with_flag(&self, name: &str, value: Option<String>) -> Vec<OsString> {
+        let value = value.filter(|_| self.takes_flags);
         let rest = self.typed.except(&[if value.is_some() { name } else { "" }]);
         let flag = value.map(|value| format!("-{name}={value}").into());
         let command = self.command.split(' ').map(OsString::from);

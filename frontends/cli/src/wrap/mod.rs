@@ -4,8 +4,11 @@ mod flags;
 mod invocation;
 #[cfg(test)]
 mod invocation_tests;
+#[cfg(test)]
+mod property_tests;
 mod review;
 mod target;
+mod words;
 
 use std::ffi::OsString;
 use std::process::{ExitCode, ExitStatus};
