@@ -4,9 +4,7 @@
 
 use std::time::Duration;
 
-use tflatch_protocol::{
-    Action, Event, Ledger, LockId, Snapshot, StoreTime, Version, Written,
-};
+use tflatch_protocol::{Action, Event, Ledger, LockId, Snapshot, StoreTime, Version, Written};
 
 use crate::actor::{Actor, Program, skipped_locks};
 use crate::promises;

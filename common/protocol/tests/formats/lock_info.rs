@@ -240,7 +240,11 @@ fn a_client_stores_what_go_would_and_no_reason_passes_for_a_group() {
         let record = LockInfo::decode(stored.as_bytes()).unwrap();
         assert_eq!(record.is_shared(), reads);
         let Request { operation, who, version, path, .. } = request;
-        let created = go_time(StoreTime::from_unix(now).unix());
+        // The fraction of a second is the client's to choose.
+        let fraction = format!("{:0<9}", record.created[19..].trim_matches(['.', 'Z']));
+        let second = record.created_time().unwrap().unix().as_secs();
+        assert!((now.as_secs()..=now.as_secs() + 1).contains(&second));
+        let created = go_time(Duration::new(second, fraction.parse().unwrap()));
         let values = [record.id.to_string(), operation, record.info, who, version, created, path];
         assert_eq!(stored, go_record(&values));
         reads

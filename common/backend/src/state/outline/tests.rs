@@ -122,3 +122,13 @@ fn memory_does_not_grow_with_resources_outputs_or_values() {
     })
     .unwrap();
 }
+
+#[test]
+fn a_long_name_or_deep_nesting_takes_a_few_times_its_bytes() {
+    let (name, nested) = ("x".repeat(50_000), "[".repeat(50_000));
+    for text in [format!(r#"{{"{name}":1"#), format!(r#"{{"outputs":{{"a":{nested}"#)] {
+        let read = || serde_json::from_reader::<_, Object>(text.as_bytes());
+        let compare = || serde_json::from_reader::<_, Compared>(text.as_bytes());
+        assert!(within_memory(3 * text.len(), || read().is_err() && compare().is_err()));
+    }
+}
