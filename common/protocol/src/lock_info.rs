@@ -107,7 +107,8 @@ impl LockInfo {
 
     /// Turns the record into a writer's.
     pub(crate) fn for_writer(mut self, reason: &str) -> Self {
-        self.info = reason.replace(MARK_START, " [");
+        // Merely cutting it out could join the text around it into another mark.
+        self.info = reason.replace(MARK_START, &MARK_START.replace('[', "("));
         self
     }
 }

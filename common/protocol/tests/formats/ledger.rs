@@ -127,7 +127,10 @@ fn no_ledger_keeps_a_client_out_or_strands_a_dead_reader_s_lock() {
         if choices.one_in(2) {
             store.run_until_held(Client::acquire(request(Goal::Read), !seed)).unwrap();
         }
+        let dead_reader_s = store.lock.clone();
         store.run(Client::acquire(request(goal), seed)).unwrap();
+        // Its request lands a second time, when only the lock itself can show whose it is.
+        store.lock = dead_reader_s;
         store.run(Client::acquire(request(Goal::Write), seed ^ 1)).unwrap();
         assert_eq!(store.lock, None);
 
