@@ -19,6 +19,7 @@ mod conformance;
 mod gcs;
 mod interop;
 mod s3;
+mod stores;
 mod wrapper;
 
 use futures::future::LocalBoxFuture;
@@ -39,6 +40,7 @@ fn main() -> std::process::ExitCode {
         gcs::trials(),
         interop::trials(),
         s3::trials(),
+        stores::trials(),
         wrapper::trials(),
     ];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()

@@ -75,9 +75,10 @@ impl Blob {
             .with_hint("Check that the endpoint is Blob Storage, and that no proxy alters headers.")
     }
 
-    pub(crate) fn etag_in(&self, headers: &Headers) -> Result<Version> {
+    /// The version that a successful write has made.
+    pub(crate) fn new_etag(&self, headers: &Headers) -> Result<Version> {
         let etag = headers.get_optional_string(&"etag".into());
-        etag.map(Version::new).ok_or_else(|| self.incomplete_response("an ETag"))
+        etag.map(Version::new).ok_or_else(|| tflatch_http::unconfirmed(&self.address()))
     }
 
     fn properties_in(&self, headers: &Headers) -> Result<Properties> {
@@ -87,7 +88,7 @@ impl Blob {
             Some((name.as_str().strip_prefix("x-ms-meta-")?.to_owned(), value.as_str().to_owned()))
         });
         Ok(Properties {
-            etag: self.etag_in(headers)?,
+            etag: Version::new(header("etag").ok_or_else(|| self.incomplete_response("an ETag"))?),
             size: size.ok_or_else(|| self.incomplete_response("a Content-Length"))?,
             md5: header("content-md5").filter(|md5| !md5.is_empty()),
             is_leased: header("x-ms-lease-status").is_some_and(|status| status == "locked"),

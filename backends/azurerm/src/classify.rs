@@ -3,9 +3,9 @@
 use azure_core::error::ErrorKind as SdkKind;
 use azure_core::http::RawResponse;
 use serde::Deserialize;
-use tflatch_backend::adapter::Written;
+use tflatch_backend::adapter::{Outcome, Written};
 use tflatch_backend::{Error, ErrorKind, Result};
-use tflatch_http::UNREACHABLE_HINT;
+use tflatch_http::{UNREACHABLE_HINT, is_inconclusive};
 
 const MAX_DETAIL_CHARS: usize = 400;
 
@@ -78,7 +78,10 @@ impl Refusal {
     fn lasting(&self, action: Action) -> Option<(ErrorKind, String)> {
         let (kind, hint) = match (self.code.as_str(), self.status) {
             (_, status) if status < 300 || may_pass(status) => return None,
-            ("Md5Mismatch", _) => return None,
+            ("Md5Mismatch" | "SnapshotOperationRateExceeded", _) => return None,
+            ("ConditionHeadersNotSupported", _) | (_, 501) => {
+                (ErrorKind::Unsupported, "Check that the store supports conditional writes.")
+            }
             ("ContainerNotFound", _) => {
                 (ErrorKind::NotFound, "Check \"container_name\", or create the container.")
             }
@@ -137,7 +140,8 @@ impl Failure {
 
     /// Whether there is no such blob in a container that exists.
     pub(crate) fn is_missing_blob(&self) -> bool {
-        self.refusal().is_some_and(|refusal| refusal.code == "BlobNotFound")
+        self.refusal()
+            .is_some_and(|refusal| refusal.status == 404 && refusal.code == "BlobNotFound")
     }
 
     /// Whether the blob's lease, or the lack of one, does not go with the request's lease id.
@@ -146,16 +150,19 @@ impl Failure {
     }
 
     /// For a conditional write. Not every 409 is a lost race: a retention policy gives one too.
-    pub(crate) fn into_rejection(self) -> Result<Written> {
-        let turned_down = self.refusal().is_some_and(|refusal| {
-            matches!(refusal.status, 412 | 429)
-                // A rival's commit discards the blocks that others have staged.
-                || matches!(&*refusal.code, "BlobAlreadyExists" | "InvalidBlockList" | "ServerBusy")
-        });
-        if turned_down || self.is_wrong_lease() || self.is_missing_blob() {
-            return Ok(Written::Rejected);
+    pub(crate) fn into_outcome(self) -> Result<Outcome> {
+        match self.refusal().map(|refusal| (refusal.status, refusal.code.as_str())) {
+            Some((status, _)) if is_inconclusive(status) => Err(self.into()),
+            _ if self.is_wrong_lease() || self.is_missing_blob() => Ok(Outcome::Busy),
+            Some((412, _) | (_, "BlobAlreadyExists")) => Ok(Outcome::ConditionFailed),
+            // A rival's commit discards the blocks that others have staged.
+            Some((429, _) | (_, "InvalidBlockList")) => Ok(Outcome::Busy),
+            _ => Err(self.into()),
         }
-        Err(self.into())
+    }
+
+    pub(crate) fn into_rejection(self) -> Result<Written> {
+        self.into_outcome().map(Written::from)
     }
 }
 
@@ -180,7 +187,7 @@ impl From<Failure> for Error {
 }
 
 pub(crate) fn may_pass(status: u16) -> bool {
-    matches!(status, 408 | 429 | 500..)
+    status == 429 || is_inconclusive(status)
 }
 
 /// Azure follows each message with lines of request ids and times.

@@ -47,6 +47,11 @@ impl Container {
         &self.connection.container
     }
 
+    /// A `metadata_host` can describe any store.
+    pub(crate) fn is_in_known_cloud(&self) -> bool {
+        matches!(self.connection.cloud, CloudSource::Known(_))
+    }
+
     pub(crate) fn sign_in(&self) -> &SignIn {
         &self.connection.sign_in
     }

@@ -66,7 +66,7 @@ impl Lease {
             BlobClientSetMetadataOptions { if_match: Some(etag(over)) }
         );
         match self.blob.client().await?.set_metadata(&metadata, options).await {
-            Ok(response) => self.blob.etag_in(response.headers()).map(Written::Applied),
+            Ok(response) => self.blob.new_etag(response.headers()).map(Written::Applied),
             Err(error) => self.blob.failure(Action::Write, &error).into_rejection(),
         }
     }

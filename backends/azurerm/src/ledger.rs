@@ -1,7 +1,7 @@
 //! The ledger, as a blob of its own.
 
 use async_trait::async_trait;
-use tflatch_backend::adapter::{Ledger, LedgerCell, LedgerRead, Written, read_small};
+use tflatch_backend::adapter::{Ledger, LedgerCell, LedgerRead, Outcome, Written, read_small};
 use tflatch_backend::{Result, Version};
 use tflatch_http::store_time;
 
@@ -31,9 +31,13 @@ impl LedgerCell for LedgerBlob {
     }
 
     async fn write(&self, ledger: &Ledger, over: Option<&Version>) -> Result<Written> {
+        self.attempt(ledger, over).await.map(Written::from)
+    }
+
+    async fn attempt(&self, ledger: &Ledger, over: Option<&Version>) -> Result<Outcome> {
         let terms = Upload { over, ..Upload::default() };
         let answer = self.0.put(ledger.encode().into(), None, &terms).await?;
-        answer.map(Written::Applied).or_else(Failure::into_rejection)
+        answer.map(Outcome::Applied).or_else(Failure::into_outcome)
     }
 
     async fn delete(&self, over: &Version) -> Result<Written> {

@@ -85,7 +85,7 @@ impl Adapter for Azure {
     }
 
     fn is_first_party(&self) -> bool {
-        true
+        self.container.is_in_known_cloud()
     }
 
     /// The account's setting needs Resource Manager, but a blob shows whether it has versions.

@@ -61,7 +61,7 @@ impl Blob {
             }
         );
         Ok(match self.client().await?.upload(bytes.into(), options).await {
-            Ok(uploaded) => Ok(self.etag_in(uploaded.raw_response.headers())?),
+            Ok(uploaded) => Ok(self.new_etag(uploaded.raw_response.headers())?),
             Err(error) => Err(self.failure(Action::Write, &error)),
         })
     }

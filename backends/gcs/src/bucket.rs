@@ -184,7 +184,7 @@ impl Object {
             Err(refusal) if refusal.status == 404 => {
                 self.expect_absence(&call, &refusal).await.map(|()| Written::Rejected)
             }
-            Err(refusal) if over.is_some() => call.rejected(&refusal),
+            Err(refusal) if over.is_some() => call.rejected(&refusal).map(Written::from),
             // Without a condition, `Rejected` would pass for "already gone".
             Err(refusal) => Err(call.failed(&refusal)),
         }

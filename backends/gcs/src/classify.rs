@@ -3,9 +3,9 @@
 use futures::{StreamExt, TryStreamExt};
 use reqwest::Response;
 use serde_json::Value;
-use tflatch_backend::adapter::{Written, read_small};
+use tflatch_backend::adapter::{Outcome, read_small};
 use tflatch_backend::{Error, ErrorKind, Result};
-use tflatch_http::{UNREACHABLE_HINT, describe};
+use tflatch_http::{UNREACHABLE_HINT, describe, is_inconclusive};
 
 const MAX_DETAIL_CHARS: usize = 400;
 
@@ -69,7 +69,8 @@ impl Call {
     /// A missing object must have been ruled out: here a 404 is about the bucket.
     pub(crate) fn failed(&self, refusal: &Refusal) -> Error {
         let (kind, hint) = match refusal.status {
-            _ if refusal.may_pass() => {
+            // A 409 is a race in flight, and a 410 an upload that the store has lost track of.
+            _ if refusal.may_pass() || matches!(refusal.status, 409 | 410) => {
                 return Error::transient(self.message())
                     .because(refusal)
                     .with_hint("Try again later: the store is busy or failing.");
@@ -82,6 +83,14 @@ impl Call {
                 ErrorKind::Denied,
                 "Check \"kms_encryption_key\", and that the bucket's service agent may use the key.",
             ),
+            412 if refusal.is_by_policy() => {
+                (ErrorKind::Denied, "Meet the organisation's policy, or have the bucket exempted.")
+            }
+            404 if !refusal.is_from_api => {
+                return Error::transient(self.message())
+                    .because("HTTP 404, but not as Cloud Storage words it")
+                    .with_hint(UNREACHABLE_HINT);
+            }
             401 => (ErrorKind::Denied, SIGN_IN_HINT),
             403 => (ErrorKind::Denied, &*format!("Allow {}.", self.action.permissions())),
             404 => {
@@ -95,9 +104,10 @@ impl Call {
     }
 
     /// For a conditional write. A 409 is a race in flight, and a 429 is the limit on writes.
-    pub(crate) fn rejected(&self, refusal: &Refusal) -> Result<Written> {
+    pub(crate) fn rejected(&self, refusal: &Refusal) -> Result<Outcome> {
         match refusal.status {
-            409 | 412 | 429 => Ok(Written::Rejected),
+            412 if !refusal.is_by_policy() => Ok(Outcome::ConditionFailed),
+            409 | 429 => Ok(Outcome::Busy),
             _ => Err(self.failed(refusal)),
         }
     }
@@ -107,6 +117,8 @@ impl Call {
 pub(crate) struct Refusal {
     pub(crate) status: u16,
     detail: String,
+    /// Whether its body arrived whole, and is not the web page of something in between.
+    is_from_api: bool,
 }
 
 impl Refusal {
@@ -114,19 +126,27 @@ impl Refusal {
     pub(crate) async fn read(response: Response, secrets: &[impl AsRef<str>]) -> Self {
         let status = response.status().as_u16();
         let body = response.bytes_stream().map_err(|cause| Error::transient(describe(cause)));
-        let text = explanation(&read_small(body.boxed()).await.unwrap_or_default());
+        let body = read_small(body.boxed()).await;
+        let is_from_api = body.as_ref().is_ok_and(|body| !is_markup(body));
+        let text = explanation(&body.unwrap_or_default());
         let secrets = secrets.iter().map(AsRef::as_ref).filter(|secret| !secret.is_empty());
         let text = secrets.fold(text, |text, secret| text.replace(secret, "(hidden)"));
-        Self { status, detail: shorten(&text) }
+        Self { status, detail: shorten(&text), is_from_api }
     }
 
     pub(crate) fn may_pass(&self) -> bool {
-        matches!(self.status, 408 | 429 | 500 | 502..)
+        self.status == 429 || is_inconclusive(self.status)
+    }
+
+    /// An organisation's policy is reported with the status of a failed condition.
+    fn is_by_policy(&self) -> bool {
+        self.mentions("constraint")
     }
 
     /// Whether this may be about a missing object. It may still be about a missing bucket.
     pub(crate) fn may_be_absence(&self) -> bool {
-        self.status == 404 && !self.mentions("bucket does not exist") && !self.mentions("cloud kms")
+        let is_about_another = self.mentions("bucket does not exist") || self.mentions("cloud kms");
+        self.status == 404 && self.is_from_api && !is_about_another
     }
 
     fn mentions(&self, lower_case: &str) -> bool {
@@ -144,11 +164,14 @@ impl std::fmt::Display for Refusal {
 /// The APIs nest a message, OAuth services give a code and a description, and downloads plain text.
 fn explanation(body: &[u8]) -> String {
     let Ok(json) = serde_json::from_slice::<Value>(body) else {
-        let text = String::from_utf8_lossy(body);
-        return if text.trim_start().starts_with('<') { String::new() } else { text.into_owned() };
+        return if is_markup(body) { String::new() } else { String::from_utf8_lossy(body).into() };
     };
     let parts = [&json["error"]["message"], &json["error"], &json["error_description"]];
     parts.into_iter().filter_map(Value::as_str).collect::<Vec<_>>().join(": ")
+}
+
+fn is_markup(body: &[u8]) -> bool {
+    body.trim_ascii_start().starts_with(b"<")
 }
 
 pub(crate) fn shorten(text: &str) -> String {

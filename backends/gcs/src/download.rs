@@ -5,6 +5,7 @@ use std::io;
 use async_compression::tokio::bufread::GzipDecoder;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::{StreamExt, TryStreamExt, stream};
+use reqwest::header::CACHE_CONTROL;
 use reqwest::{Method, Response};
 use tflatch_backend::adapter::Body;
 use tflatch_backend::{Error, ErrorKind, Result, Version};
@@ -26,6 +27,8 @@ impl Object {
     pub(crate) async fn download(&self) -> Result<(Option<Download>, Option<String>)> {
         let call = self.call(Action::Get);
         let request = self.request(Method::GET)?.query(&[("alt", "media")]);
+        // Stock's lock and state do not forbid caching, and a proxy may keep them if they are public.
+        let request = request.header(CACHE_CONTROL, "no-cache");
         let Answer { date, outcome } =
             self.bucket.send(&call, self.encryption.on_transfer(request)).await?;
         match outcome {

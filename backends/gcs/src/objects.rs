@@ -5,8 +5,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use tflatch_backend::adapter::{
-    Body, Holder, Ledger, LedgerCell, LedgerRead, LockSpec, NativeLock, NativeState, Payload, Stat,
-    StateObject, Style, Written, read_small,
+    Body, Holder, Ledger, LedgerCell, LedgerRead, LockSpec, NativeLock, NativeState, Outcome,
+    Payload, Stat, StateObject, Style, Written, read_small,
 };
 use tflatch_backend::{LockId, LockInfo, Result, Version};
 use tflatch_http::store_time;
@@ -49,7 +49,7 @@ impl StateObject for StateInBucket {
         over: Option<&Version>,
         _lock: Option<&LockId>,
     ) -> Result<Written> {
-        self.0.upload(payload, over).await
+        self.0.upload(payload, over).await.map(Written::from)
     }
 
     async fn delete(&self, _lock: &LockId) -> Result<()> {
@@ -86,7 +86,7 @@ impl NativeLock for LockObject {
     }
 
     async fn put(&self, record: &LockInfo, _over: Option<&Version>) -> Result<Written> {
-        self.0.put(record.encode().as_ref(), None).await
+        self.0.put(record.encode().as_ref(), None).await.map(Written::from)
     }
 
     async fn release(&self, holder: &Holder) -> Result<Written> {
@@ -113,6 +113,10 @@ impl LedgerCell for LedgerObject {
     }
 
     async fn write(&self, ledger: &Ledger, over: Option<&Version>) -> Result<Written> {
+        self.attempt(ledger, over).await.map(Written::from)
+    }
+
+    async fn attempt(&self, ledger: &Ledger, over: Option<&Version>) -> Result<Outcome> {
         self.0.put(ledger.encode().as_ref(), over).await
     }
 

@@ -20,7 +20,12 @@ pub(crate) async fn blocking<T: Send + 'static>(
 }
 
 pub(crate) fn failure(verb: &str, path: &Path, cause: &io::Error) -> Error {
-    Error::io(format!("cannot {verb} {}", path.display()), cause)
+    let message = format!("cannot {verb} {}", path.display());
+    // On NFS, a file that another machine has replaced, as each write does to the ledger.
+    if cause.kind() == io::ErrorKind::StaleNetworkFileHandle {
+        return Error::transient(message).because(cause).with_hint("Try again.");
+    }
+    Error::io(message, cause)
         .with_hint("Check the path, its permissions and its folder's, and the free space.")
 }
 
@@ -68,4 +73,16 @@ pub(crate) fn replace(path: &Path, content: &str) -> io::Result<()> {
     draft.write_all(content.as_bytes())?;
     draft.persist(path)?;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_stale_handle_is_worth_another_attempt() {
+        let fail = |code| failure("read", Path::new("ledger"), &io::Error::from_raw_os_error(code));
+        assert!(fail(libc::ESTALE).is_transient());
+        assert!(!fail(libc::ENOSPC).is_transient() && !fail(libc::EACCES).is_transient());
+    }
 }

@@ -13,6 +13,7 @@ use tflatch_backend::{Error, ErrorKind, Result, Version};
 use tflatch_http::UNREACHABLE_HINT;
 
 use crate::classify::{Failure, root_cause};
+use crate::endpoints::is_aws;
 use crate::protection::{Protection, with_customer_key};
 use crate::transport::ResponseDate;
 
@@ -21,6 +22,7 @@ pub(crate) struct Bucket {
     pub(crate) name: String,
     pub(crate) protection: Protection,
     pub(crate) write_interval: Duration,
+    pub(crate) is_aws: bool,
     /// Set once the store has refused a condition on a delete as not implemented.
     deletes_blindly: AtomicBool,
 }
@@ -34,7 +36,8 @@ impl Bucket {
     ) -> Self {
         let is_r2 = endpoint.is_some_and(|url| url.contains(".r2.cloudflarestorage.com"));
         let write_interval = Duration::from_secs(is_r2.into());
-        Self { client, name, protection, write_interval, deletes_blindly: AtomicBool::new(false) }
+        let (is_aws, deletes_blindly) = (endpoint.is_none_or(is_aws), AtomicBool::new(false));
+        Self { client, name, protection, write_interval, is_aws, deletes_blindly }
     }
 
     pub(crate) fn conditions_deletes(&self) -> bool {
@@ -62,11 +65,19 @@ impl Bucket {
             request.set_continuation_token(page.map(Into::into)).send().await.map_err(|error| {
                 Failure::new("s3:ListBucket", format!("s3://{}/{prefix}", self.name), &error)
             })?;
+        let next = output.next_continuation_token.filter(|token| !token.is_empty());
+        if next.is_none() && output.is_truncated == Some(true) {
+            let message = format!("cannot list s3://{}/{prefix}", self.name);
+            return Err(Error::new(ErrorKind::Unsupported, message)
+                .because("the store cut the listing short, and gave no token to go on with")
+                .with_hint("Check that the endpoint supports ListObjectsV2."));
+        }
         let keys = output.contents.into_iter().flatten().filter_map(|object| object.key);
-        Ok((keys.collect(), output.next_continuation_token.filter(|token| !token.is_empty())))
+        Ok((keys.collect(), next))
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Object {
     pub(crate) bucket: Arc<Bucket>,
     pub(crate) key: String,
@@ -86,10 +97,6 @@ impl Object {
         Failure::new(action, self.address(), error)
     }
 
-    pub(crate) fn version(&self, etag: Option<String>) -> Result<Version> {
-        etag.map(Version::new).ok_or_else(|| self.incomplete_response("an ETag"))
-    }
-
     pub(crate) fn incomplete_response(&self, missing: &str) -> Error {
         Error::new(ErrorKind::Unsupported, format!("cannot use {}", self.address()))
             .because(format!("the store's response lacks {missing}"))
@@ -99,7 +106,8 @@ impl Object {
     fn stat(&self, etag: Option<String>, length: Option<i64>) -> Result<Stat> {
         let size = length.and_then(|length| u64::try_from(length).ok());
         let size = size.ok_or_else(|| self.incomplete_response("a Content-Length"))?;
-        Ok(Stat { version: self.version(etag)?, size })
+        let version = etag.map(Version::new).ok_or_else(|| self.incomplete_response("an ETag"))?;
+        Ok(Stat { version, size })
     }
 
     pub(crate) async fn head(&self) -> Result<Option<Stat>> {
@@ -148,7 +156,7 @@ impl Object {
                 self.bucket.deletes_blindly.store(true, Ordering::Relaxed);
                 Ok(Written::Rejected)
             }
-            Some(_) => failure.into_rejection(),
+            Some(_) => failure.into_outcome().map(Written::from),
             None if failure.is_missing_key() => Ok(Written::Rejected),
             None => Err(failure.into()),
         }

@@ -1,12 +1,39 @@
 //! The one place that decides what an AWS error means.
 
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
-use tflatch_backend::adapter::Written;
+use tflatch_backend::adapter::Outcome;
 use tflatch_backend::{Error, ErrorKind, Result};
-use tflatch_http::UNREACHABLE_HINT;
+use tflatch_http::{UNREACHABLE_HINT, is_inconclusive};
 
 const MAX_DETAIL_CHARS: usize = 400;
 const SIGN_IN_HINT: &str = "Check the AWS credentials: the same ones must work for Terraform.";
+
+/// The request was turned down unperformed, mostly with status 400.
+const BUSY_CODES: [&str; 10] = [
+    "ProvisionedThroughputExceededException",
+    "ReplicatedWriteConflictException",
+    "RequestLimitExceeded",
+    "RequestThrottled",
+    "RequestThrottledException",
+    "ThrottledException",
+    "Throttling",
+    "ThrottlingException",
+    "TooManyRequestsException",
+    "TransactionConflictException",
+];
+/// Another attempt may succeed, although the status blames the caller.
+const PASSING_CODES: [&str; 8] = [
+    // The bytes were damaged or cut short on their way.
+    "BadDigest",
+    "IncompleteBody",
+    "IDPCommunicationError",
+    // The upload was aborted by a lifecycle rule, or has been completed.
+    "NoSuchUpload",
+    "RequestTimeout",
+    "RequestTimeoutException",
+    "SlowDown",
+    "SlowDownException",
+];
 
 /// A failed request, with what a message needs to know about it.
 pub(crate) struct Failure {
@@ -68,42 +95,39 @@ impl Failure {
     /// Whether a read found no such key in a bucket that exists.
     pub(crate) fn is_missing_key(&self) -> bool {
         // To a caller who may not list the bucket, S3 reports a missing key as that denial.
-        self.code == "NoSuchKey"
+        self.status() == Some(404) && self.code == "NoSuchKey"
             || self.status() == Some(403) && self.detail.contains("s3:ListBucket")
     }
 
-    fn is_throttling(&self) -> bool {
-        self.status() == Some(429)
-            || matches!(
-                self.code.as_str(),
-                "Throttling"
-                    | "ThrottlingException"
-                    | "SlowDownException"
-                    | "ProvisionedThroughputExceededException"
-                    | "RequestLimitExceeded"
-            )
+    fn is_inconclusive(&self) -> bool {
+        self.status().is_some_and(is_inconclusive)
     }
 
-    /// Whether it may pass, although its status blames the caller.
+    /// Throttling, or a race in flight.
+    fn is_busy(&self) -> bool {
+        matches!(self.status(), Some(409 | 429)) || BUSY_CODES.contains(&self.code.as_str())
+    }
+
     fn is_passing(&self) -> bool {
-        self.is_throttling()
-            || matches!(self.code.as_str(), "RequestTimeout" | "IDPCommunicationError")
+        self.is_inconclusive() || self.is_busy() || PASSING_CODES.contains(&self.code.as_str())
     }
 
-    /// For a conditional write. A 409 is a race in flight, and a 404 is `If-Match` on a missing key.
-    pub(crate) fn into_rejection(self) -> Result<Written> {
-        let lost_race = matches!(self.status(), Some(409 | 412))
-            || matches!(
-                self.code.as_str(),
-                "NoSuchKey" | "ConditionalCheckFailedException" | "TransactionConflictException"
-            );
-        if lost_race || self.is_throttling() { Ok(Written::Rejected) } else { Err(self.into()) }
+    /// For a conditional write. A missing key is the answer to `If-Match` on one.
+    pub(crate) fn into_outcome(self) -> Result<Outcome> {
+        match (self.status(), self.code.as_str()) {
+            _ if self.is_inconclusive() => Err(self.into()),
+            (Some(412), _) | (_, "PreconditionFailed" | "ConditionalCheckFailedException") => {
+                Ok(Outcome::ConditionFailed)
+            }
+            _ if self.is_busy() || self.is_missing_key() => Ok(Outcome::Busy),
+            _ => Err(self.into()),
+        }
     }
 
     /// For a request to a token service. Whatever it refuses for good is a denial.
     pub(crate) fn into_refusal(self, hint: &str) -> Error {
         match self.origin {
-            Origin::Service(300..=407 | 409..500) if !self.is_passing() => {
+            Origin::Service(300..500) if !self.is_passing() => {
                 self.explain(Some((ErrorKind::Denied, hint.to_owned())))
             }
             _ => self.into(),
@@ -149,7 +173,8 @@ impl Failure {
             (_, Origin::Service(501)) => {
                 (ErrorKind::Unsupported, "Check that the store supports conditional writes.")
             }
-            (_, Origin::Service(200..=299 | 408 | 500..)) => return None,
+            // S3 can begin a response with 200, and then put an error in its body.
+            (_, Origin::Service(200..=299)) => return None,
             _ => {
                 (ErrorKind::Other, "Check the backend's settings, and that the endpoint is right.")
             }

@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 use tflatch_backend::adapter::{
-    DigestCell, Holder, Ledger, LedgerCell, LedgerRead, LockSpec, NativeLock, NativeState, Style,
-    Written,
+    DigestCell, Holder, Ledger, LedgerCell, LedgerRead, LockSpec, NativeLock, NativeState, Outcome,
+    Style, Written,
 };
 use tflatch_backend::{LockInfo, Result, Version};
 
@@ -36,11 +36,11 @@ impl NativeLock for LockItem {
     }
 
     async fn put(&self, record: &LockInfo, _over: Option<&Version>) -> Result<Written> {
-        self.0.put(&[(INFO, &record.encode())], Condition::Absent).await
+        self.0.put(&[(INFO, &record.encode())], Condition::Absent).await.map(Written::from)
     }
 
     async fn release(&self, holder: &Holder) -> Result<Written> {
-        self.0.delete(Condition::Has(INFO, &holder.version)).await
+        self.0.delete(Condition::Has(INFO, &holder.version)).await.map(Written::from)
     }
 }
 
@@ -81,11 +81,15 @@ impl LedgerCell for LedgerItem {
     }
 
     async fn write(&self, ledger: &Ledger, over: Option<&Version>) -> Result<Written> {
+        self.attempt(ledger, over).await.map(Written::from)
+    }
+
+    async fn attempt(&self, ledger: &Ledger, over: Option<&Version>) -> Result<Outcome> {
         let condition = over.map_or(Condition::Absent, |version| Condition::Has(NONCE, version));
         self.0.put(&[(LEDGER, &ledger.encode()), (NONCE, ledger.nonce())], condition).await
     }
 
     async fn delete(&self, over: &Version) -> Result<Written> {
-        self.0.delete(Condition::Has(NONCE, over)).await
+        self.0.delete(Condition::Has(NONCE, over)).await.map(Written::from)
     }
 }

@@ -93,8 +93,11 @@ impl Adapter for S3 {
             self.table.clone().map(|table| Item { table, id: format!("{path}{suffix}") })
         };
 
-        let file =
-            self.use_lockfile.then(|| Box::new(LockFile(object(".tflock", &self.tags.lock))) as _);
+        let needs_stand_in = self.table.is_some() && !self.bucket.is_aws;
+        let file = self.use_lockfile.then(|| {
+            let stand_in_prefix = needs_stand_in.then(|| format!("{key}.tflatch-"));
+            Box::new(LockFile { object: object(".tflock", &self.tags.lock), stand_in_prefix }) as _
+        });
         let locks: Vec<Box<dyn NativeLock>> =
             file.into_iter().chain(item("").map(|item| Box::new(LockItem(item)) as _)).collect();
         let ledger: Box<dyn LedgerCell> = match item("-tflatch") {

@@ -5,10 +5,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use tflatch_backend::adapter::{
-    Body, Holder, Ledger, LedgerCell, LedgerRead, LockSpec, NativeLock, NativeState, Payload, Stat,
-    StateObject, Style, Written, read_small,
+    Body, Holder, Ledger, LedgerCell, LedgerRead, LockSpec, NativeLock, NativeState, Outcome,
+    Payload, Stat, StateObject, Style, Written, read_small,
 };
 use tflatch_backend::{LockId, LockInfo, Result, Version};
+use uuid::Uuid;
 
 use crate::bucket::Object;
 use crate::transport::ResponseDate;
@@ -43,7 +44,7 @@ impl StateObject for StateInBucket {
         over: Option<&Version>,
         _lock: Option<&LockId>,
     ) -> Result<Written> {
-        self.object.upload(payload, over).await
+        self.object.upload(payload, over).await.map(Written::from)
     }
 
     async fn delete(&self, _lock: &LockId) -> Result<()> {
@@ -56,29 +57,39 @@ async fn read_record(object: &Object, date: &ResponseDate) -> Result<Option<(Byt
     Ok(Some((read_small(body).await?, stat.version)))
 }
 
-pub(crate) struct LockFile(pub(crate) Object);
+pub(crate) struct LockFile {
+    pub(crate) object: Object,
+    /// How the key of a stand-in begins, if the proof on the ledger says nothing about this bucket.
+    pub(crate) stand_in_prefix: Option<String>,
+}
 
 #[async_trait]
 impl NativeLock for LockFile {
     fn address(&self) -> String {
-        self.0.address()
+        self.object.address()
     }
 
     fn spec(&self) -> LockSpec {
         LockSpec { mechanism: "s3-lock-file", style: Style::Record }
     }
 
+    /// Not the lock's own key: a run that died in the middle of the proof would leave it locked.
+    fn stand_in(&self) -> Option<Box<dyn LedgerCell>> {
+        let key = format!("{}{}", self.stand_in_prefix.as_ref()?, Uuid::new_v4().simple());
+        Some(Box::new(LedgerObject(Object { key, ..self.object.clone() })))
+    }
+
     async fn read(&self) -> Result<NativeState> {
-        let found = read_record(&self.0, &ResponseDate::default()).await?;
+        let found = read_record(&self.object, &ResponseDate::default()).await?;
         Ok(found.map(|(bytes, version)| Holder::new(LockInfo::decode(&bytes), version)).into())
     }
 
     async fn put(&self, record: &LockInfo, _over: Option<&Version>) -> Result<Written> {
-        self.0.put(record.encode().into(), None).await
+        self.object.put(record.encode().into(), None).await.map(Written::from)
     }
 
     async fn release(&self, holder: &Holder) -> Result<Written> {
-        self.0.delete(Some(&holder.version)).await
+        self.object.delete(Some(&holder.version)).await
     }
 }
 
@@ -101,6 +112,10 @@ impl LedgerCell for LedgerObject {
     }
 
     async fn write(&self, ledger: &Ledger, over: Option<&Version>) -> Result<Written> {
+        self.attempt(ledger, over).await.map(Written::from)
+    }
+
+    async fn attempt(&self, ledger: &Ledger, over: Option<&Version>) -> Result<Outcome> {
         self.0.put(ledger.encode().into(), over).await
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::types::AttributeValue;
-use tflatch_backend::adapter::Written;
+use tflatch_backend::adapter::Outcome;
 use tflatch_backend::{Error, Result, Version};
 
 use crate::classify::Failure;
@@ -85,25 +85,25 @@ impl Item {
         &self,
         attributes: &[(&str, &str)],
         condition: Condition<'_>,
-    ) -> Result<Written> {
+    ) -> Result<Outcome> {
         let mut request =
             self.table.client.put_item().table_name(&self.table.name).item(KEY, self.key());
         for (name, value) in attributes {
             request = request.item(*name, AttributeValue::S((*value).to_owned()));
         }
         match conditional!(request, condition).send().await {
-            Ok(_) => Ok(Written::Applied(Version::new(attributes.last().map_or("", |(_, v)| v)))),
+            Ok(_) => Ok(Outcome::Applied(Version::new(attributes.last().map_or("", |(_, v)| v)))),
             Err(error) => {
                 outcome(Failure::new("dynamodb:PutItem", self.address(), &error), condition)
             }
         }
     }
 
-    pub(crate) async fn delete(&self, condition: Condition<'_>) -> Result<Written> {
+    pub(crate) async fn delete(&self, condition: Condition<'_>) -> Result<Outcome> {
         let request =
             self.table.client.delete_item().table_name(&self.table.name).key(KEY, self.key());
         match conditional!(request, condition).send().await {
-            Ok(_) => Ok(Written::Applied(Version::new(""))),
+            Ok(_) => Ok(Outcome::Applied(Version::new(""))),
             Err(error) => {
                 outcome(Failure::new("dynamodb:DeleteItem", self.address(), &error), condition)
             }
@@ -111,9 +111,9 @@ impl Item {
     }
 }
 
-fn outcome(failure: Failure, condition: Condition<'_>) -> Result<Written> {
+fn outcome(failure: Failure, condition: Condition<'_>) -> Result<Outcome> {
     match condition {
         Condition::Always => Err(Error::from(failure)),
-        _ => failure.into_rejection(),
+        _ => failure.into_outcome(),
     }
 }

@@ -3,7 +3,7 @@
 use aws_sdk_s3::types::{ChecksumAlgorithm, CompletedMultipartUpload, CompletedPart};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
-use tflatch_backend::adapter::{Payload, Written};
+use tflatch_backend::adapter::{Outcome, Payload};
 use tflatch_backend::{Result, Version};
 
 use crate::bucket::Object;
@@ -38,13 +38,13 @@ macro_rules! replacing {
 }
 
 impl Object {
-    pub(crate) async fn put(&self, bytes: Bytes, over: Option<&Version>) -> Result<Written> {
+    pub(crate) async fn put(&self, bytes: Bytes, over: Option<&Version>) -> Result<Outcome> {
         let request = describe!(self.bucket.client.put_object(), self)
             .set_checksum_sha256(self.bucket.protection.checksum_of(&bytes))
             .body(bytes.into());
         match replacing!(request, over).send().await {
-            Ok(output) => self.version(output.e_tag).map(Written::Applied),
-            Err(error) => self.failure(PUT, &error).into_rejection(),
+            Ok(output) => self.applied(output.e_tag),
+            Err(error) => self.failure(PUT, &error).into_outcome(),
         }
     }
 
@@ -52,7 +52,7 @@ impl Object {
         &self,
         payload: &Payload,
         over: Option<&Version>,
-    ) -> Result<Written> {
+    ) -> Result<Outcome> {
         if payload.size() <= PART_BYTES {
             return self.put(payload.slice(0, PART_BYTES).await?, over).await;
         }
@@ -63,7 +63,7 @@ impl Object {
         let upload = upload.ok_or_else(|| self.incomplete_response("an upload id"))?;
 
         let written = self.send_parts(&upload, payload, over).await;
-        if !matches!(written, Ok(Written::Applied(_))) {
+        if !matches!(written, Ok(Outcome::Applied(_))) {
             self.abort(&upload).await;
         }
         written
@@ -75,7 +75,7 @@ impl Object {
         upload: &str,
         payload: &Payload,
         over: Option<&Version>,
-    ) -> Result<Written> {
+    ) -> Result<Outcome> {
         let numbered = payload.parts(PART_BYTES).zip(futures::stream::iter(1..));
         let sent = numbered
             .then(|(bytes, number)| async move { self.send_part(upload, number, bytes?).await });
@@ -85,9 +85,14 @@ impl Object {
         let request = request.key(&self.key).upload_id(upload).multipart_upload(parts.build());
         let request = with_customer_key!(request, self.bucket.protection);
         match replacing!(request, over).send().await {
-            Ok(output) => self.version(output.e_tag).map(Written::Applied),
-            Err(error) => self.failure(PUT, &error).into_rejection(),
+            Ok(output) => self.applied(output.e_tag),
+            Err(error) => self.failure(PUT, &error).into_outcome(),
         }
+    }
+
+    fn applied(&self, etag: Option<String>) -> Result<Outcome> {
+        let version = etag.filter(|etag| !etag.is_empty()).map(Version::new);
+        version.map(Outcome::Applied).ok_or_else(|| tflatch_http::unconfirmed(&self.address()))
     }
 
     async fn send_part(&self, upload: &str, number: i32, bytes: Bytes) -> Result<CompletedPart> {

@@ -6,8 +6,9 @@
 //!
 //! - **Never resend a write.** If the first attempt landed, the second comes back as a conflict.
 //! - **Tell three outcomes apart.** A failed condition, a lost race or throttling is
-//!   [`Written::Rejected`]. A write that may have landed is an [`Error::transient`]. Any other error
-//!   means that it did not land, and that trying again is useless.
+//!   [`Written::Rejected`]. A write that may have landed is an [`Error::transient`]: that includes a
+//!   server's error and a success that cannot be read. Any other error means that it did not land,
+//!   and that trying again is useless.
 //! - **Absent means absent.** A missing bucket or a denied request is an error, never `None`.
 //! - **Errors name the object and the next step**, and never hold a secret.
 //!
@@ -50,7 +51,8 @@ pub trait Adapter: Send + Sync + 'static {
     async fn identity(&self) -> Result<String>;
 
     /// Whether this is the cloud's own service, which is known to enforce every condition, as
-    /// opposed to whatever answers at a custom endpoint. False once it has shown otherwise.
+    /// opposed to whatever answers at a custom endpoint. False once it has shown otherwise. Any
+    /// other store must prove that it does before a ledger is created on it.
     fn is_first_party(&self) -> bool {
         false
     }
@@ -147,6 +149,18 @@ pub struct LedgerRead {
     pub now: StoreTime,
 }
 
+/// A definite answer to a conditional write, with the reason that [`Written::Rejected`] leaves out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// It took effect, and made this version.
+    Applied(Version),
+    /// The store checked the condition, and found that it does not hold.
+    ConditionFailed,
+    /// It was turned down for a reason that says nothing about the condition, such as throttling,
+    /// a race in flight or an object that has gone.
+    Busy,
+}
+
 /// A strongly consistent compare-and-swap cell.
 #[async_trait]
 pub trait LedgerCell: Send + Sync {
@@ -164,6 +178,12 @@ pub trait LedgerCell: Send + Sync {
     /// Replaces version `over`, or creates the cell if that is `None`.
     async fn write(&self, ledger: &Ledger, over: Option<&Version>) -> Result<Written>;
 
+    /// The same request as [`write`](Self::write). A store that can throttle, or report a race,
+    /// must implement this, or that would pass for proof that it enforces conditions.
+    async fn attempt(&self, ledger: &Ledger, over: Option<&Version>) -> Result<Outcome> {
+        self.write(ledger, over).await.map(Outcome::from)
+    }
+
     /// Removes version `over`, conditionally wherever the store can.
     async fn delete(&self, over: &Version) -> Result<Written>;
 }
@@ -176,6 +196,12 @@ pub trait NativeLock: Send + Sync {
 
     /// Its mechanism and behaviour.
     fn spec(&self) -> LockSpec;
+
+    /// For a lock that is not in the ledger's store: a cell beside it that nobody else uses, on which
+    /// its store can prove that it enforces conditions.
+    fn stand_in(&self) -> Option<Box<dyn LedgerCell>> {
+        None
+    }
 
     /// Reads the lock, with strong consistency. A record that does not parse is still a holder.
     async fn read(&self) -> Result<NativeState>;

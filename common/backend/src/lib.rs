@@ -5,12 +5,14 @@
 
 pub mod adapter;
 mod backend;
+mod conditions;
 mod config;
 mod doctor;
 mod error;
 mod interrupt;
 mod lock;
 mod payload;
+mod proof;
 mod retry;
 mod state;
 pub mod text;

@@ -66,6 +66,9 @@ impl Transport {
             .read_timeout(READ_TIMEOUT)
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())
+            // HTTP/2 would put a renewal behind an upload on one connection, and go on using a
+            // connection after a request on it has timed out.
+            .http1_only()
             .no_proxy()
             // State bytes must arrive as stored, whatever features another crate has turned on.
             .no_gzip()
@@ -141,6 +144,19 @@ pub fn describe(error: reqwest::Error) -> String {
     format!("{host}{}", root.map_or_else(|| error.to_string(), ToString::to_string))
 }
 
+/// Whether this status leaves open what became of the request. None of the clouds promises that a
+/// write that ends in a server's error has had no effect, and 499 is a request that was cut off.
+pub fn is_inconclusive(status: u16) -> bool {
+    matches!(status, 408 | 499 | 500 | 502..)
+}
+
+/// For a write that succeeded, but whose response lacks the new version. Reading will show it.
+pub fn unconfirmed(address: &str) -> Error {
+    Error::transient(format!("cannot confirm the write of {address}"))
+        .because("the store's response lacks an ETag")
+        .with_hint("Check whether a proxy removes that header.")
+}
+
 /// The store's clock, from the `Date` header of a response about `address`.
 pub fn store_time(date: Option<&str>, address: &str) -> Result<StoreTime> {
     let time = date.and_then(|date| httpdate::parse_http_date(date).ok());
@@ -150,4 +166,29 @@ pub fn store_time(date: Option<&str>, address: &str) -> Result<StoreTime> {
             .because("the store's response has no valid Date header")
             .with_hint("Check whether a proxy removes that header.")
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncReadExt;
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    /// The driver sets no deadline for an upload, since it cannot know how long one should take.
+    #[tokio::test]
+    async fn an_upload_that_is_accepted_and_never_answered_times_out() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}/", listener.local_addr().unwrap());
+        let (http_proxy, https_proxy, no_proxy, ca_bundles, insecure) = Default::default();
+        let transport = Transport { http_proxy, https_proxy, no_proxy, ca_bundles, insecure };
+        let request = Http::new(transport).unwrap().client(&url).unwrap().put(&url);
+        let upload = tokio::spawn(request.body(vec![0; 16 << 20]).send());
+
+        let (mut socket, _) = listener.accept().await.unwrap();
+        socket.read_u8().await.unwrap();
+        tokio::time::pause();
+        let ended = tokio::time::timeout(2 * READ_TIMEOUT, upload).await;
+        assert!(ended.unwrap().unwrap().unwrap_err().is_timeout());
+    }
 }

@@ -197,6 +197,11 @@ impl Raw for Fronted {
         self.store.put(&format!("{}?comp=lease", self.store.blob(workspace)), &headers, b"").await;
     }
 
+    async fn remove_nameless_lock(&self, workspace: &str) {
+        let headers = [("x-ms-lease-action", "break"), ("x-ms-lease-break-period", "0")];
+        self.store.put(&format!("{}?comp=lease", self.store.blob(workspace)), &headers, b"").await;
+    }
+
     async fn ledger(&self, workspace: &str) -> Option<Vec<u8>> {
         Some(self.store.fetch("GET", &self.store.ledger_blob(workspace)).await?.into_body().into())
     }

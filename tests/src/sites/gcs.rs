@@ -124,6 +124,11 @@ impl Raw for Served {
         self.store.put(&format!("{workspace}.tflock"), b"not json").await;
     }
 
+    async fn remove_nameless_lock(&self, workspace: &str) {
+        let request = self.store.object(Method::DELETE, &format!("{workspace}.tflock"));
+        request.send().await.unwrap().error_for_status().unwrap();
+    }
+
     async fn ledger(&self, workspace: &str) -> Option<Vec<u8>> {
         self.store.get(&format!("{workspace}.tflatch")).await
     }

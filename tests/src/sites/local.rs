@@ -47,6 +47,10 @@ impl Raw for Files {
         panic!("a local lock cannot outlast its holder");
     }
 
+    async fn remove_nameless_lock(&self, _workspace: &str) {
+        panic!("a local lock cannot outlast its holder");
+    }
+
     async fn ledger(&self, workspace: &str) -> Option<Vec<u8>> {
         fs::read(self.ledger_path(workspace)).ok()
     }

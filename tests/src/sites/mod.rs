@@ -56,6 +56,9 @@ pub trait Raw: Send + Sync {
     /// Takes a native lock without leaving a record that names a holder.
     async fn put_nameless_lock(&self, workspace: &str);
 
+    /// Frees the lock that [`put_nameless_lock`](Self::put_nameless_lock) took.
+    async fn remove_nameless_lock(&self, workspace: &str);
+
     async fn ledger(&self, workspace: &str) -> Option<Vec<u8>>;
 
     async fn put_ledger(&self, workspace: &str, bytes: &[u8]);

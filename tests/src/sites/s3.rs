@@ -234,6 +234,16 @@ impl Raw for Store {
         }
     }
 
+    async fn remove_nameless_lock(&self, workspace: &str) {
+        if self.has_table {
+            let request = self.dynamodb.delete_item().table_name(&self.service.table);
+            request.key("LockID", self.item_id(workspace, "")).send().await.unwrap();
+        } else {
+            let request = self.s3.delete_object().bucket(&self.service.bucket);
+            request.key(self.key(workspace) + ".tflock").send().await.unwrap();
+        }
+    }
+
     async fn ledger(&self, workspace: &str) -> Option<Vec<u8>> {
         match self.has_table {
             true => self.item(workspace, "-tflatch", "Ledger").await.map(String::into_bytes),

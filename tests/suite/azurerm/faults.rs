@@ -25,6 +25,7 @@ pub fn cases() -> Vec<Case<()>> {
         a_denied_release_is_loud,
         a_retention_policy_is_not_a_lost_race,
         a_failed_snapshot_stops_the_write,
+        a_snapshot_that_comes_too_soon_is_taken_later,
         every_kind_of_request_may_be_throttled,
         every_kind_of_reply_may_be_lost,
         a_placeholder_whose_reply_is_lost_is_recognised,
@@ -107,6 +108,19 @@ async fn a_failed_snapshot_stops_the_write((): ()) {
     let error = lock.write(&b"next"[..], Some(&version)).await.unwrap_err();
     assert_mentions(error, &["cannot take a snapshot of", "SnapshotCountExceeded"]);
     lock.release().await.unwrap();
+    assert_eq!(site.raw.state("default").await.unwrap(), EMPTY);
+}
+
+async fn a_snapshot_that_comes_too_soon_is_taken_later((): ()) {
+    let firsts = Firsts::default();
+    let (site, _) = intercepted(move |request| {
+        let is_early = operation(request) == "PUT snapshot" && firsts.includes(request);
+        is_early.then(|| blob_error(409, "SnapshotOperationRateExceeded"))
+    })
+    .await;
+    site.raw.put_state("default", b"before").await;
+    let site = site.with("snapshot", true);
+    existing(&site).await;
     assert_eq!(site.raw.state("default").await.unwrap(), EMPTY);
 }
 

@@ -25,6 +25,7 @@ pub fn cases() -> Vec<Case<()>> {
         a_leased_empty_blob_is_held_and_can_be_forced,
         an_empty_blob_gets_a_state_before_it_is_leased,
         a_record_without_a_lease_is_no_lock,
+        a_lease_that_is_breaking_still_excludes_and_can_be_forced,
         a_lease_broken_just_before_a_write_stops_it,
     ]
 }
@@ -128,6 +129,20 @@ async fn a_record_without_a_lease_is_no_lock((): ()) {
     change_lease(&blobs, &[("x-ms-lease-action", "break"), ("x-ms-lease-break-period", "0")]).await;
     existing(&site).await;
     assert_eq!(blobs.property("default", RECORD_HEADER).await, None);
+}
+
+async fn a_lease_that_is_breaking_still_excludes_and_can_be_forced((): ()) {
+    for record in [None, Some(record(STRANGER))] {
+        let (site, blobs) = plain().await;
+        leased_by_stranger(&blobs, record, EMPTY).await;
+        let slowly = [("x-ms-lease-action", "break"), ("x-ms-lease-break-period", "60")];
+        change_lease(&blobs, &slowly).await;
+        let state = site.state("default").await;
+        assert_eq!(state.lock_shared(&at_once()).await.unwrap_err().kind(), ErrorKind::Locked);
+        assert_eq!(blobs.property("default", "x-ms-lease-state").await.unwrap(), "breaking");
+        state.force_unlock_all(&state.locks().await.unwrap()).await.unwrap();
+        state.lock_shared(&at_once()).await.unwrap().release().await.unwrap();
+    }
 }
 
 async fn a_lease_broken_just_before_a_write_stops_it((): ()) {

@@ -85,7 +85,7 @@ fn operation(request: &Request) -> String {
     format!("{} {part} {action}", request.method()).trim().to_owned()
 }
 
-fn blob_error(status: u16, code: &str) -> Response {
+pub fn blob_error(status: u16, code: &str) -> Response {
     let body = format!(
         "\u{feff}<?xml version=\"1.0\" encoding=\"utf-8\"?><Error><Code>{code}</Code>\
          <Message>The gateway says no.\nRequestId:1</Message>\

@@ -193,9 +193,9 @@ async fn ignored_conditions_are_found((): ()) {
         (
             "if-none-match",
             "create-if-absent",
-            &["ledger-conditions", "state-conditions", "lock-conditions"][..],
+            &["ledger-conditions", "state-conditions", "lock-conditions", "shared-lock"][..],
         ),
-        ("if-match", "replace-if-match", &["ledger-conditions", "state-conditions"]),
+        ("if-match", "replace-if-match", &["ledger-conditions", "state-conditions", "shared-lock"]),
     ];
     for (header, condition, failures) in cases {
         let (project, _gateway) =

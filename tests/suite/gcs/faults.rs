@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures::future::join_all;
 use tflatch::{Deletion, ErrorKind};
 use tflatch_tests::gcs_gateway::{error, parameter};
-use tflatch_tests::server::{Request, Response, Server, forward, response};
+use tflatch_tests::server::{Request, Response, forward, response};
 use tflatch_tests::sites::gcs::site;
 use tflatch_tests::{assert_mentions, unique_name};
 
-use super::{SECRET, assert_explains, at, behind, failure, header, is_about, large_state, relayed};
+use super::{SECRET, assert_explains, behind, failure, header, is_about, large_state, relayed};
 use crate::Case;
 use crate::conformance::{EMPTY, at_once, contents, existing, store};
 
@@ -21,7 +21,6 @@ pub fn cases() -> Vec<Case<()>> {
         a_denial_names_the_permission_and_the_object,
         a_role_that_may_not_list_can_do_everything_else,
         a_refusal_is_explained_without_the_secrets_that_it_quotes,
-        an_endpoint_that_never_answers_times_out,
         a_write_whose_reply_is_lost_is_recognised,
         throttled_requests_are_made_again,
         readers_get_in_at_one_write_a_second,
@@ -98,14 +97,11 @@ async fn a_refusal_is_explained_without_the_secrets_that_it_quotes((): ()) {
     }
 }
 
-async fn an_endpoint_that_never_answers_times_out((): ()) {
-    let silent = Server::start(|_| std::future::pending()).await;
-    let error = failure(&at(site().await, silent.url())).await;
-    assert_explains(&error, ErrorKind::Unavailable, &["no answer about gs://"]);
-}
-
 async fn a_write_whose_reply_is_lost_is_recognised((): ()) {
-    let (site, relay) = relayed(site().await, async |request, upstream| {
+    let site = site().await;
+    // No store can prove that it enforces conditions without answering a write.
+    site.state("default").await.take_turn(&at_once()).await.unwrap().release().await.unwrap();
+    let (site, relay) = relayed(site, async |request, upstream| {
         forward(&upstream, &request).await.filter(|_| request.method().is_safe())
     })
     .await;
@@ -140,7 +136,8 @@ async fn throttled_requests_are_made_again((): ()) {
 
 async fn readers_get_in_at_one_write_a_second((): ()) {
     let site = site().await;
-    existing(&site).await;
+    // There is no ledger yet, so the proof is throttled too.
+    site.raw.put_state("default", EMPTY).await;
     let last_write = Mutex::new(None::<std::time::Instant>);
     let (site, _relay) = behind(site, move |request| {
         parameter(request, "name").filter(|name| name.ends_with(".tflatch"))?;

@@ -21,7 +21,6 @@ pub fn cases() -> Vec<Case<()>> {
         a_denied_release_is_loud,
         a_role_that_may_not_list_can_do_everything_else,
         an_endpoint_that_refuses_connections_is_named,
-        an_endpoint_that_never_answers_times_out,
         a_write_whose_reply_is_lost_is_recognised,
         a_store_without_conditional_delete_still_releases,
     ]
@@ -141,14 +140,10 @@ async fn an_endpoint_that_refuses_connections_is_named((): ()) {
     assert_mentions(error, &["app.tfstate-tflatch", &address, "Check the endpoint"]);
 }
 
-async fn an_endpoint_that_never_answers_times_out((): ()) {
-    let silent = Server::start(|_| std::future::pending()).await;
-    let site = at(site(Service::main(), Locks::File).await, silent.url());
-    assert_mentions(failure_to_lock(&site).await, &["no answer about s3://", "Check the endpoint"]);
-}
-
 async fn a_write_whose_reply_is_lost_is_recognised((): ()) {
     let site = site(Service::main(), Locks::Both).await;
+    // No store can prove that it enforces conditions without answering a write.
+    site.state("default").await.take_turn(&at_once()).await.unwrap().release().await.unwrap();
     let lost = Arc::new(AtomicUsize::new(0));
     let counter = lost.clone();
     let gateway = Server::start(move |request: Request| {

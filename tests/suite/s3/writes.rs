@@ -10,7 +10,7 @@ use tflatch_tests::assert_mentions;
 use tflatch_tests::server::response;
 use tflatch_tests::sites::s3::{Locks, Service, site};
 
-use super::aws::{Aws, Call};
+use super::aws::{Aws, Call, lock_once};
 use super::faults::s3_error;
 use crate::Case;
 use crate::conformance::{EMPTY, at_once, contents, store};
@@ -23,6 +23,7 @@ const SSE: &str = "x-amz-server-side-encryption";
 pub fn cases() -> Vec<Case<()>> {
     cases![
         every_object_gets_the_same_encryption_and_acl,
+        a_bucket_policy_that_demands_headers_is_met_with_both_locks,
         a_customer_key_accompanies_reads_heads_and_parts,
         the_state_and_the_locks_have_their_own_tags,
         every_upload_has_its_checksum_in_a_header,
@@ -99,6 +100,21 @@ async fn every_object_gets_the_same_encryption_and_acl((): ()) {
             assert_eq!(call.header("content-type"), Some("application/json"));
         }
     }
+}
+
+/// Object Lock demands the checksum.
+async fn a_bucket_policy_that_demands_headers_is_met_with_both_locks((): ()) {
+    let aws = Aws::signed_in(Locks::Both).await;
+    aws.control.intercept(|call| {
+        let lacks = |name| call.header(name).is_none();
+        let breaks_policy = [SSE, "x-amz-acl", "x-amz-checksum-sha256"].into_iter().any(lacks);
+        (operation(call) == "PUT" && breaks_policy).then(|| s3_error(403, "AccessDenied", ""))
+    });
+    assert_eq!(lock_once(&aws.site.config()).await.unwrap_err().kind(), ErrorKind::Denied);
+    let config = aws.config(json!({ "encrypt": true, "acl": "private" }), &[]);
+    store(&tflatch::open(&config).await.unwrap().state("default").unwrap(), EMPTY).await;
+    lock_once(&config).await.unwrap();
+    aws.site.assert_unlocked("default").await;
 }
 
 async fn a_customer_key_accompanies_reads_heads_and_parts((): ()) {

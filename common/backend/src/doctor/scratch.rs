@@ -1,20 +1,23 @@
 //! Permissions and conditions, tried on a workspace that nobody else uses.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use tflatch_protocol::{Holder, Ledger, Style, Written};
+use futures::TryFutureExt;
+use tflatch_protocol::{Holder, Ledger, Style};
 
 use super::{Checks, Verdict};
-use crate::adapter::{Adapter, LedgerCell, Locking, NativeLock};
+use crate::adapter::{Adapter, LedgerCell, Locking, NativeLock, Outcome};
+use crate::conditions::{self, Condition, stale};
 use crate::lock::requests;
-use crate::retry::repeatable;
+use crate::retry::{Backoff, REQUEST_TIMEOUT, repeatable, within};
 use crate::state::{StateFile, delete_if_idle, delete_objects};
 use crate::{
     Error, ErrorKind, ExclusiveLock, LockInfo, LockOptions, Result, State, Version, Workspace,
 };
 
-const IGNORED_FIX: &str =
-    "Use a store that enforces conditional writes, or on S3 lock with dynamodb_table alone.";
+/// How long a store may throttle the test of one condition.
+const PROBE_WINDOW: Duration = Duration::from_secs(10);
 
 /// What the credentials may delete.
 #[derive(Clone, Copy, Default)]
@@ -33,7 +36,7 @@ pub(super) async fn examine(
 ) -> Deletable {
     let name = format!("tflatch-doctor-{}", &uuid::Uuid::new_v4().simple().to_string()[..12]);
     let Ok(workspace) = Workspace::new(&name) else { return Deletable::default() };
-    let state = State::new(adapter.clone(), workspace);
+    let state = State::scratch(adapter.clone(), workspace);
     let parts = state.parts();
     let Some(locking) = &parts.locking else { return Deletable::default() };
 
@@ -64,11 +67,6 @@ pub(super) async fn examine(
         }
     }
     deletable
-}
-
-/// A version that no object has, in a form that every store accepts.
-fn stale() -> Version {
-    Version::new("1")
 }
 
 fn stranger() -> LockInfo {
@@ -170,15 +168,14 @@ async fn probe_writes(
 }
 
 /// The conditions that a store ignored, if it answered at all.
-type Ignored = Result<Vec<&'static str>>;
+type Ignored = Result<Vec<Condition>>;
 
 fn judge_condition(checks: &mut Checks, name: &'static str, address: &str, outcome: Ignored) {
     match checks.unless_failed(name, Verdict::Fail, outcome).as_deref() {
         None => {}
         Some([]) => checks.pass(name, format!("enforced on {address}")),
         Some(ignored) => {
-            let detail = format!("the store ignores {} on {address}", ignored.join(" and "));
-            checks.flag(name, Verdict::Fail, detail, IGNORED_FIX);
+            checks.flag_error(name, Verdict::Fail, &conditions::ignored(ignored, address));
         }
     }
 }
@@ -186,24 +183,40 @@ fn judge_condition(checks: &mut Checks, name: &'static str, address: &str, outco
 /// Tries to create an object that exists, and to replace a version that it does not have.
 async fn both_conditions(
     address: &str,
-    write: impl AsyncFn(Option<&Version>) -> Result<Written>,
+    write: impl AsyncFn(Option<&Version>) -> Result<Outcome>,
 ) -> Ignored {
     let mut ignored = Vec::new();
-    for (condition, over) in [("create-if-absent", None), ("replace-if-match", Some(&stale()))] {
-        if repeatable(address, || write(over)).await? != Written::Rejected {
+    for condition in Condition::ALL {
+        let over = condition.broken_by();
+        if !is_enforced(address, || write(over.as_ref())).await? {
             ignored.push(condition);
         }
     }
     Ok(ignored)
 }
 
+/// Repeats a write that breaks a condition until the answer shows something.
+async fn is_enforced<F>(address: &str, write: impl Fn() -> F) -> Result<bool>
+where
+    F: Future<Output = Result<Outcome>>,
+{
+    let probe = || async {
+        conditions::is_enforced(&within(REQUEST_TIMEOUT, address, write()).await?).ok_or_else(
+            || {
+                Error::transient(format!("cannot test the conditions on {address}"))
+                    .because("the store throttled every attempt")
+                    .with_hint("Check again later.")
+            },
+        )
+    };
+    Backoff::new(PROBE_WINDOW).retry(probe).await
+}
+
 async fn ledger_conditions(cell: &dyn LedgerCell) -> Ignored {
     let address = cell.address();
     let stored = repeatable(&address, || requests::read_ledger(cell)).await?.stored;
     let ledger: Box<Ledger> = stored.ok_or_else(|| vanished(&address))?.0;
-    // Otherwise throttling could pass for a failed condition.
-    tokio::time::sleep(cell.write_interval()).await;
-    both_conditions(&address, async |over| cell.write(&ledger, over).await).await
+    both_conditions(&address, async |over| cell.attempt(&ledger, over).await).await
 }
 
 async fn probe_state(checks: &mut Checks, lock: &ExclusiveLock) {
@@ -217,8 +230,9 @@ async fn probe_state(checks: &mut Checks, lock: &ExclusiveLock) {
         return;
     };
     checks.pass("state-write", format!("can write {address}"));
-    let outcome =
-        both_conditions(&address, async |over| object.write(&payload, over, Some(lock.id())).await);
+    let outcome = both_conditions(&address, async |over| {
+        object.write(&payload, over, Some(lock.id())).await.map(Outcome::from)
+    });
     judge_condition(checks, "state-conditions", &address, outcome.await);
 }
 
@@ -231,8 +245,8 @@ async fn lock_conditions(native: &dyn NativeLock) -> Ignored {
         Style::Lease => native.lease(&rival, &holder.version),
         _ => native.put(&record, None),
     };
-    let taken_twice = repeatable(&address, attempt).await? != Written::Rejected;
-    Ok(taken_twice.then_some("create-if-absent").into_iter().collect())
+    let enforced = is_enforced(&address, || attempt().map_ok(Outcome::from)).await?;
+    Ok((!enforced).then_some(Condition::CreateIfAbsent).into_iter().collect())
 }
 
 async fn probe_release(

@@ -24,27 +24,38 @@ use crate::adapter::{Adapter, Parts};
 use crate::retry::repeatable;
 use crate::{
     Check, ExclusiveLock, LockId, LockOptions, LockReport, Result, SharedLock, Turn, Version,
-    Workspace, doctor, lock,
+    Workspace, doctor, lock, proof,
 };
 
 /// A handle on one workspace's state, whether or not it exists. Cloning is cheap.
 ///
 /// Locks are granted in arrival order, neighbouring readers together. Waiting for one fails with
-/// [`ErrorKind::Locked`](crate::ErrorKind::Locked) once the timeout has passed.
+/// [`ErrorKind::Locked`](crate::ErrorKind::Locked) once the timeout has passed, and with
+/// [`ErrorKind::Unsupported`](crate::ErrorKind::Unsupported) if the store ignores conditional writes.
 #[derive(Clone)]
 pub struct State {
     adapter: Arc<dyn Adapter>,
     workspace: Workspace,
     observer: Option<TransferObserver>,
+    /// Whether a ledger may be created without proof that the store enforces conditions.
+    trusts_store: bool,
 }
 
 impl State {
     pub(crate) fn new(adapter: Arc<dyn Adapter>, workspace: Workspace) -> Self {
-        Self { adapter, workspace, observer: None }
+        Self { trusts_store: adapter.is_first_party(), adapter, workspace, observer: None }
+    }
+
+    /// For a workspace that nobody else uses, on which the caller tests the store itself.
+    pub(crate) fn scratch(adapter: Arc<dyn Adapter>, workspace: Workspace) -> Self {
+        Self { trusts_store: true, ..Self::new(adapter, workspace) }
     }
 
     pub(crate) fn parts(&self) -> Parts {
-        let parts = self.adapter.clone().parts(&self.workspace);
+        let mut parts = self.adapter.clone().parts(&self.workspace);
+        if !self.trusts_store {
+            parts.locking = parts.locking.map(proof::require);
+        }
         match self.observer.clone() {
             Some(observer) => {
                 Parts { state: Box::new(transfer::Observed(parts.state, observer)), ..parts }
