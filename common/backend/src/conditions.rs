@@ -35,16 +35,6 @@ pub(crate) fn stale() -> Version {
     Version::new("1234567890123456789")
 }
 
-/// Whether the answer to a write that breaks a condition shows it to be enforced. `None` if it
-/// shows nothing.
-pub(crate) fn is_enforced(answer: &Outcome) -> Option<bool> {
-    match answer {
-        Outcome::Applied(_) => Some(false),
-        Outcome::ConditionFailed => Some(true),
-        Outcome::Busy => None,
-    }
-}
-
 pub(crate) fn ignored(conditions: &[Condition], address: &str) -> Error {
     let names: Vec<_> = conditions.iter().map(Condition::to_string).collect();
     unusable("conditional writes are ignored")

@@ -20,8 +20,8 @@ use crate::conditions::{self, Condition};
 use crate::retry::{Backoff, remove_while};
 use crate::{Error, ErrorKind, Result, Version};
 
-/// The id of the blank. Stores keep it, so it must never change.
-const BLANK_ID: &str = "unproven";
+/// Stores keep it, so it must never change: a client that took it for a ledger would skip the proof.
+const BLANK: &str = r#"{"format":1,"id":"unproven","nonce":"unproven","group":null,"writer":null,"queue":[],"closing":[]}"#;
 /// Leaves time to remove a stand-in within the deadline of the driver's request.
 const STAND_IN_WINDOW: Duration = Duration::from_secs(8);
 /// One refusal to replace the blank is a lost race. Ledgers do not come and go often enough for this.
@@ -40,11 +40,11 @@ pub(crate) fn require(locking: Locking) -> Locking {
 }
 
 fn blank() -> Ledger {
-    Ledger::new(BLANK_ID.into())
+    Ledger::decode(BLANK.as_bytes()).expect("the blank is well formed")
 }
 
 fn take_blank(read: &mut LedgerRead) -> Option<Version> {
-    read.stored.take_if(|(bytes, _)| *bytes == blank().encode()).map(|(_, version)| version)
+    read.stored.take_if(|(bytes, _)| *bytes == BLANK).map(|(_, version)| version)
 }
 
 /// A step that proves nothing is reported as a lost race or as the error that it was. The driver
@@ -93,13 +93,14 @@ impl LedgerCell for ProvenCell {
             return Err(verdict.clone());
         }
         let created = progress.create(self.cell.as_ref(), ledger).await;
-        // After any other failure a rival may be replacing the blank, and some stores would then
-        // delete its ledger.
         if let Err(error) = &created
             && error.kind() == ErrorKind::Unsupported
         {
             progress.verdict = Some(error.clone());
-            remove_blank(self.cell.as_ref()).await;
+            // Unless this very store has failed, a rival may be at work on the blank.
+            if progress.stand_ins.is_empty() {
+                remove_blank(self.cell.as_ref()).await;
+            }
         }
         created
     }
@@ -137,6 +138,9 @@ struct Trial {
     blank: Option<Version>,
     /// How many of [`Condition::ALL`] are known to be enforced.
     enforced: usize,
+    /// Whether the next of them has been broken once. That happens on a sound store too, if the
+    /// cell has just been deleted with its workspace.
+    is_suspect: bool,
 }
 
 impl Trial {
@@ -149,12 +153,21 @@ impl Trial {
             };
             self.blank = Some(version);
         }
-        for &condition in &Condition::ALL[self.enforced..] {
+        while let Some(&condition) = Condition::ALL.get(self.enforced) {
             let answer = cell.attempt(&blank(), condition.broken_by().as_ref()).await?;
-            match conditions::is_enforced(&answer) {
-                Some(true) => self.enforced += 1,
-                Some(false) => return Err(conditions::ignored(&[condition], &cell.address())),
-                None => return Ok(None),
+            match answer {
+                Outcome::ConditionFailed => {
+                    self.enforced += 1;
+                    self.is_suspect = false;
+                }
+                Outcome::Applied(_) if self.is_suspect => {
+                    return Err(conditions::ignored(&[condition], &cell.address()));
+                }
+                Outcome::Applied(version) => {
+                    self.blank = Some(version);
+                    self.is_suspect = true;
+                }
+                Outcome::Busy => return Ok(None),
             }
         }
         Ok(self.blank.clone())
@@ -196,10 +209,8 @@ async fn remove_blank(cell: &dyn LedgerCell) {
 
 #[cfg(test)]
 mod tests {
-    /// A version that read these bytes as a ledger would skip the proof.
     #[test]
-    fn the_blank_keeps_its_bytes() {
-        let stored = r#"{"format":1,"id":"unproven","nonce":"","group":null,"writer":null,"queue":[],"closing":[]}"#;
-        assert_eq!(super::blank().encode(), stored);
+    fn the_blank_is_written_as_it_is_recognised() {
+        assert_eq!(super::blank().encode(), super::BLANK);
     }
 }

@@ -20,6 +20,7 @@ use crate::conformance::{EMPTY, at_once, contents, existing, patiently, store};
 pub fn trials() -> Vec<Trial> {
     let everywhere = cases![
         a_write_that_landed_is_recognised_whatever_the_answer,
+        a_refusal_after_a_lost_reply_does_not_hide_the_doubt,
         a_write_that_is_turned_away_is_made_again,
         a_holder_that_leaves_between_a_refusal_and_the_next_look_is_no_obstacle,
         only_the_stores_own_word_means_absent,
@@ -91,6 +92,26 @@ async fn a_write_that_landed_is_recognised_whatever_the_answer(cloud: Cloud) {
         let ledger = br#"{"format":1,"id":"1","nonce":"","queue":[],"closing":[]}"#;
         site.raw.put_ledger("blue", ledger).await;
         write_everything(&site).await;
+    }
+}
+
+async fn a_refusal_after_a_lost_reply_does_not_hide_the_doubt(cloud: Cloud) {
+    for denies_reads in [false, true] {
+        let (site, relay) = Relay::start(cloud).await;
+        let state = site.state("default").await;
+        let version = store(&state, EMPTY).await;
+        let lock = state.lock_exclusive(&at_once()).await.unwrap();
+        let caught = relay.catch(0, |call| call.is_write() && !call.is_for_ledger());
+        let (written, ()) = tokio::join!(lock.write(&b"next"[..], Some(&version)), async {
+            let caught = caught.await;
+            relay.intercept(move |call| {
+                (denies_reads || call.is_write()).then(|| call.error(403, "AccessDenied"))
+            });
+            caught.answer(None);
+        });
+        assert_mentions(written.unwrap_err(), &["AccessDenied", "The write may have landed"]);
+        relay.pass_all();
+        lock.release().await.unwrap();
     }
 }
 

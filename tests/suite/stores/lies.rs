@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use futures::future::join_all;
 use libtest_mimic::Trial;
-use tflatch::{Error, ErrorKind, Result};
+use tflatch::{Deletion, Error, ErrorKind, Result};
 use tflatch_tests::assert_mentions;
 use tflatch_tests::project::{Project, Tool};
 use tflatch_tests::sites::s3::{Locks, Service, Store};
@@ -31,6 +31,7 @@ pub fn trials() -> Vec<Trial> {
         a_proof_that_is_cut_short_is_never_skipped,
         throttling_races_and_lost_replies_prove_nothing,
         a_slow_proof_spares_the_ledger_that_another_has_made,
+        a_ledger_that_is_deleted_during_a_proof_is_no_lie,
         a_store_that_replaces_nothing_is_refused,
         there_is_no_proof_once_a_ledger_exists,
         there_is_no_proof_at_the_clouds_own_endpoint,
@@ -186,6 +187,22 @@ async fn a_slow_proof_spares_the_ledger_that_another_has_made(cloud: Cloud) {
         second.unwrap().release().await.unwrap();
         site.assert_unlocked("default").await;
         assert_no_stand_in(&site).await;
+    }
+}
+
+async fn a_ledger_that_is_deleted_during_a_proof_is_no_lie(cloud: Cloud) {
+    for step in 0..writes_in_a_proof(cloud) {
+        let (site, relay) = Relay::start(cloud).await;
+        site.raw.put_state("blue", EMPTY).await;
+        let (slow, quick) = (site.state("blue").await, site.open().await);
+        let (caught, options) = (relay.catch(step, Call::puts_ledger), at_once());
+        let (lock, ()) = tokio::join!(slow.lock_shared(&options), async {
+            let caught = caught.await;
+            quick.delete_workspace("blue", Deletion::Force, &options).await.unwrap();
+            assert_eq!(site.raw.ledger("blue").await, None);
+            caught.pass().await;
+        });
+        lock.unwrap().release().await.unwrap();
     }
 }
 

@@ -241,7 +241,9 @@ impl Relay {
         };
         let server = Server::start(move |request| dispatch(upstream.clone(), request)).await;
         let site = match cloud {
-            Cloud::Gcs => site.with("storage_custom_endpoint", server.url()),
+            Cloud::Gcs => {
+                site.with("storage_custom_endpoint", format!("{}/storage/v1/", server.url()))
+            }
             _ => at(site, server.url()),
         };
         (site, Self { handler, server: Some(server) })

@@ -201,13 +201,12 @@ where
     F: Future<Output = Result<Outcome>>,
 {
     let probe = || async {
-        conditions::is_enforced(&within(REQUEST_TIMEOUT, address, write()).await?).ok_or_else(
-            || {
-                Error::transient(format!("cannot test the conditions on {address}"))
-                    .because("the store throttled every attempt")
-                    .with_hint("Check again later.")
-            },
-        )
+        match within(REQUEST_TIMEOUT, address, write()).await? {
+            Outcome::Busy => Err(Error::transient(format!("cannot test {address}"))
+                .because("the store throttled every attempt")
+                .with_hint("Check again later.")),
+            answer => Ok(answer == Outcome::ConditionFailed),
+        }
     };
     Backoff::new(PROBE_WINDOW).retry(probe).await
 }

@@ -50,28 +50,32 @@ async fn store(
     }
 
     let over = current.as_ref().map(|stat| &stat.version);
-    let mut backoff = None;
+    let (mut backoff, mut in_doubt) = (None, false);
     loop {
         let failure = match object.write(payload, over, Some(lock)).await {
             Ok(Written::Applied(version)) => return Ok(version),
             Ok(Written::Rejected) => Error::transient(format!("cannot write {address}"))
                 .because("the store turned down every attempt")
                 .with_hint("Check whether it is throttling requests, and try again."),
-            Err(error) if error.is_transient() => error,
+            Err(error) if error.is_transient() => {
+                in_doubt = true;
+                error
+            }
+            Err(error) if in_doubt => error,
             Err(error) => return Err(error),
         };
-        let has_time = backoff.get_or_insert_with(|| Backoff::new(WRITE_WINDOW)).pause().await;
+        let backoff = backoff.get_or_insert_with(|| Backoff::new(WRITE_WINDOW));
+        let goes_on = failure.is_transient() && backoff.pause().await;
         // Any attempt so far may have landed. Only the content can tell that from a rival's write.
-        match outcome(object, current.as_ref(), payload).await {
+        let failure = match outcome(object, current.as_ref(), payload).await {
             Ok(Some(version)) => return Ok(version),
-            Err(error) if !error.is_transient() => return Err(error),
-            _ if has_time => {}
-            _ => {
-                return Err(failure.with_hint(
-                    "The write may have landed: read the state before you write it again.",
-                ));
-            }
-        }
+            Err(error) if error.kind() == ErrorKind::Conflict => return Err(error),
+            Err(error) if !error.is_transient() => error,
+            _ if goes_on => continue,
+            _ => failure,
+        };
+        let hint = "The write may have landed: read the state before you write it again.";
+        return Err(if in_doubt { failure.with_hint(hint) } else { failure });
     }
 }
 
