@@ -95,9 +95,20 @@ fn an_ended_group_has_one_closer_at_a_time() {
     ledger.claim(&"a".into(), &group, lease(0));
     ledger.claim(&"b".into(), &group, lease(1));
     assert_eq!(closers(&ledger), ["a"]);
-    ledger.expire(at(60));
     ledger.claim(&"b".into(), &group, lease(60));
     assert_eq!(closers(&ledger), ["b"]);
+}
+
+#[test]
+fn finished_writers_are_remembered_until_newer_ones_displace_them() {
+    let mut ledger = Ledger::new("ledger".into());
+    for writer in (0..100).chain([99]) {
+        ledger.note_released(&writer.to_string().as_str().into(), at(writer));
+    }
+    ledger.expire(at(1_000_000));
+    assert!(ledger.released().map(LockId::to_string).eq((36..100).map(|n| n.to_string())));
+    ledger.note_released(&"late".into(), at(998));
+    assert!(ledger.released().map(LockId::as_str).eq(["99", "late"]));
 }
 
 #[test]
