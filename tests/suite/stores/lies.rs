@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use futures::future::join_all;
 use libtest_mimic::Trial;
-use tflatch::{Deletion, Error, ErrorKind, Result};
+use tflatch::{Deletion, Error, ErrorKind, Result, Verdict};
 use tflatch_tests::assert_mentions;
 use tflatch_tests::project::{Project, Tool};
 use tflatch_tests::sites::s3::{Locks, Service, Store};
@@ -35,6 +35,7 @@ pub fn trials() -> Vec<Trial> {
         a_store_that_replaces_nothing_is_refused,
         there_is_no_proof_once_a_ledger_exists,
         there_is_no_proof_at_the_clouds_own_endpoint,
+        there_the_doctor_probes_a_held_lock_without_harm,
     ];
     let trials = [
         on(&Cloud::ALL, everywhere),
@@ -242,6 +243,17 @@ async fn there_is_no_proof_at_the_clouds_own_endpoint(cloud: Cloud) {
     let _proxy = relay.pose_as_the_cloud(&mut site).await;
     assert_eq!(probes(&site, &relay).await, 0);
     assert!(site.raw.ledger("default").await.is_some());
+}
+
+async fn there_the_doctor_probes_a_held_lock_without_harm(cloud: Cloud) {
+    let (mut site, relay) = Relay::start(cloud).await;
+    let _proxy = relay.pose_as_the_cloud(&mut site).await;
+    site.raw.put_state("default", EMPTY).await;
+    let state = site.state("default").await;
+    let lock = state.lock_shared(&at_once()).await.unwrap();
+    let checks = state.diagnose(&at_once()).await;
+    assert!(checks.iter().all(|check| check.verdict != Verdict::Fail), "{checks:#?}");
+    lock.release().await.unwrap();
 }
 
 async fn the_proof_needs_no_other_key_and_no_delete(cloud: Cloud) {

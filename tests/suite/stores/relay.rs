@@ -114,7 +114,8 @@ impl Call {
     }
 
     pub fn puts_blank(&self) -> bool {
-        self.puts_ledger() && String::from_utf8_lossy(self.request.body()).contains("unproven")
+        let unescaped = || String::from_utf8_lossy(self.request.body()).replace('\\', "");
+        self.puts_ledger() && unescaped().contains(r#""id":"unproven""#)
     }
 
     pub fn condition(&self) -> Option<Condition> {
