@@ -74,7 +74,8 @@ impl Client {
         for closing in ledger.closing.iter().filter(|closing| closing.closer == self.closer) {
             self.orphans.push(closing.group.clone());
             // The other half is for the release to arrive in.
-            self.closer_until = self.asked_at + closing.lease.assured() / 2;
+            let half = closing.lease.assured() / 2;
+            self.closer_until = self.asked_at.map_or(Duration::ZERO, |at| at + half);
         }
         !self.orphans.is_empty()
     }

@@ -30,11 +30,11 @@ impl Client {
         }
 
         let is_writing = matches!(self.awaiting, Awaiting::LedgerWrite(_));
-        if !is_writing && !self.ledger_in_doubt {
+        if !is_writing && !self.ledger_in_doubt && !self.pacing.suspects_throttling() {
             client.ledger_version = None;
         }
         if !is_writing && self.awaiting != Awaiting::LedgerRead {
-            client.asked_at = Duration::ZERO;
+            client.asked_at = None;
         }
         let is_securing = matches!(self.task, Task::Probe | Task::Seed | Task::Secure(_));
         if !is_securing {

@@ -80,9 +80,10 @@ pub struct Client {
     status: Status,
     failure: Option<Failure>,
 
-    /// The local time of the current event, and of asking for the latest ledger.
+    /// The local time of the current event.
     now: Duration,
-    asked_at: Duration,
+    /// The local time of asking for the latest ledger, unless the process has stood still since.
+    asked_at: Option<Duration>,
     /// From the latest ledger: the store's clock, the ledger's id, and the writers that have finished.
     store_now: StoreTime,
     ledger_id: LockId,
@@ -145,7 +146,7 @@ impl Client {
             status: Status::Arriving,
             failure: None,
             now: Duration::ZERO,
-            asked_at: Duration::ZERO,
+            asked_at: None,
             store_now: StoreTime::default(),
             ledger_id: LockId::default(),
             released: Vec::new(),
@@ -188,9 +189,23 @@ impl Client {
         self.request.goal == Goal::Read && self.state_is_new == Some(true)
     }
 
+    /// Like [`step`](Self::step), for when the process has stood still since the last step.
+    ///
+    /// `now` may not have counted that time, so a closer's right cannot be trusted. Or it may have,
+    /// and then the store is not to blame for it.
+    pub fn resume(&mut self, now: Duration, event: Event) -> Action {
+        (self.now, self.asked_at, self.closer_until) = (now, None, Duration::ZERO);
+        self.pacing.resume(now);
+        self.step(now, event)
+    }
+
     /// Takes the answer to the last action. `now` is the monotonic time since the client was made.
     pub fn step(&mut self, now: Duration, event: Event) -> Action {
         let sent_at = std::mem::replace(&mut self.now, now);
+        // Leaving takes only a few writes, so each one that lands is progress.
+        if self.status == Status::Leaving && matches!(event, Event::Written(Written::Applied(_))) {
+            self.pacing.store_works();
+        }
         match (std::mem::replace(&mut self.awaiting, Awaiting::Nothing), event) {
             (Awaiting::Nothing, _) => self.finish(),
             (Awaiting::Timer, Event::Leave(how)) if self.status != Status::Leaving => {
@@ -206,7 +221,10 @@ impl Client {
                 self.pacing.won_race();
                 self.on_settled(&ledger)
             }
-            (Awaiting::LedgerWrite(_), Event::Written(Written::Rejected)) => self.on_race(),
+            (Awaiting::LedgerWrite(_), Event::Written(Written::Rejected)) => {
+                self.pacing.was_rejected();
+                self.on_race()
+            }
             (Awaiting::State, Event::Probed { is_new }) => match self.task {
                 Task::CheckAbsent => self.after_check((!is_new).then_some(Loss::StateCreated)),
                 _ => self.after_probe(is_new),
@@ -224,7 +242,7 @@ impl Client {
         self.task = task;
         match task {
             Task::Queue | Task::Renew | Task::Leave => {
-                self.asked_at = self.now;
+                self.asked_at = Some(self.now);
                 self.expect(Awaiting::LedgerRead, Action::ReadLedger)
             }
             Task::Probe | Task::CheckAbsent => self.expect(Awaiting::State, Action::ProbeState),
@@ -244,10 +262,11 @@ impl Client {
         self.store_now = snapshot.now;
         self.ledger_id = stored.id.clone();
         self.ledger_in_doubt &= self.ledger_version == over;
+        self.pacing.read_ledger(self.ledger_version == over);
         self.ledger_version.clone_from(&over);
-        self.pacing.reached_store();
 
         let mut ledger = stored.clone();
+        ledger.stretch(self.crowded_lease(&stored));
         let verdict = match self.task {
             Task::Queue => self.revise_to_queue(&mut ledger),
             Task::Renew => self.revise_to_renew(&mut ledger),
@@ -256,6 +275,7 @@ impl Client {
         if let Err(failure) = verdict {
             return self.give_up(failure);
         }
+        ledger.stretch(self.crowded_lease(&ledger));
         if ledger == stored && !self.ledger_in_doubt {
             return self.on_settled(&ledger);
         }
@@ -325,8 +345,8 @@ impl Client {
             Task::Watch(_) | Task::Sweep(_) if self.status == Status::Holding => Task::Renew,
             task => task,
         };
-        let pause = self.pacing.backoff(self.entropy.percent());
-        self.sleep(pause.min(self.renewal_interval()), task)
+        let pause = self.pacing.backoff(self.entropy.percent(), self.longest_backoff());
+        self.sleep(pause, task)
     }
 
     /// The id that this client's native locks carry.
