@@ -175,9 +175,6 @@ impl Gateway {
         } else if is_read(request) || is_blind_delete {
             // A second read changes nothing. A second delete would remove the next holder's lock.
             Fault::DropReply
-        } else if is_digest(request) {
-            // As in stock it has no condition, so a late one would replace the next writer's.
-            Fault::Repeat
         } else {
             Fault::LandLate
         })
@@ -225,10 +222,6 @@ fn is_read(request: &Request) -> bool {
 
 fn body_has(request: &Request, text: &str) -> bool {
     String::from_utf8_lossy(request.body()).contains(text)
-}
-
-fn is_digest(request: &Request) -> bool {
-    item_id(request).is_some_and(|id| id.ends_with("-md5"))
 }
 
 fn item_id(request: &Request) -> Option<String> {

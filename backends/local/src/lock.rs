@@ -92,7 +92,7 @@ impl NativeLock for StateFileLock {
             }
             *share = None;
             let taken = Share { file: files::open_or_create(state)?, record };
-            if !record_lock::try_lock(&taken.file, mode)? || !files::is_at(&taken.file, state)? {
+            if !lock_in_place(&taken.file, state, mode)? {
                 return Ok(Written::Rejected);
             }
             files::replace(&description(state), &taken.record.encode())?;
@@ -131,6 +131,11 @@ impl NativeLock for StateFileLock {
     }
 }
 
+/// The last holder may have unlinked the file since it was opened.
+fn lock_in_place(file: &File, state: &Path, mode: Mode) -> io::Result<bool> {
+    Ok(record_lock::try_lock(file, mode)? && files::is_at(file, state)?)
+}
+
 fn description(state: &Path) -> PathBuf {
     files::hidden_beside(state, "lock.info")
 }
@@ -142,4 +147,20 @@ fn read_description(state: &Path) -> Option<LockInfo> {
 /// The kernel decides who holds the lock, so no request is conditional on a version.
 fn unversioned() -> Version {
     Version::new("")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_was_replaced_after_it_was_opened_is_not_the_lock() {
+        let folder = tempfile::tempdir().unwrap();
+        let state = folder.path().join("terraform.tfstate");
+        let old = files::open_or_create(&state).unwrap();
+        fs::remove_file(&state).unwrap();
+        let new = files::open_or_create(&state).unwrap();
+        assert!(!lock_in_place(&old, &state, Mode::Exclusive).unwrap());
+        assert!(lock_in_place(&new, &state, Mode::Exclusive).unwrap());
+    }
 }

@@ -56,10 +56,13 @@ impl DigestCell for DigestItem {
         Ok(self.0.get([DIGEST], &ResponseDate::default()).await?.map(|[digest]| digest))
     }
 
-    async fn write(&self, md5_hex: Option<&str>) -> Result<()> {
+    async fn write(&self, md5_hex: Option<&str>, over: Option<&str>) -> Result<Outcome> {
+        let over = over.map(Version::new);
+        let condition =
+            over.as_ref().map_or(Condition::Absent, |over| Condition::Has(DIGEST, over));
         match md5_hex {
-            Some(digest) => self.0.put(&[(DIGEST, digest)], Condition::Always).await.map(drop),
-            None => self.0.delete(Condition::Always).await.map(drop),
+            Some(digest) => self.0.put(&[(DIGEST, digest)], condition).await,
+            None => self.0.delete(condition).await,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::types::AttributeValue;
 use tflatch_backend::adapter::Outcome;
-use tflatch_backend::{Error, Result, Version};
+use tflatch_backend::{Result, Version};
 
 use crate::classify::Failure;
 use crate::transport::ResponseDate;
@@ -25,7 +25,6 @@ pub(crate) struct Item {
 /// What must be true of an item for a write to apply.
 #[derive(Clone, Copy)]
 pub(crate) enum Condition<'a> {
-    Always,
     Absent,
     /// It exists, and this attribute has the value that [`Item::get`] gave for it.
     Has(&'static str, &'a Version),
@@ -35,7 +34,6 @@ pub(crate) enum Condition<'a> {
 macro_rules! conditional {
     ($request:expr, $condition:expr) => {
         match $condition {
-            Condition::Always => $request,
             Condition::Absent => $request.condition_expression("attribute_not_exists(LockID)"),
             // A damaged item, whose attribute is missing, empty or not a string.
             Condition::Has(name, value) if value.as_str().is_empty() => $request
@@ -93,9 +91,7 @@ impl Item {
         }
         match conditional!(request, condition).send().await {
             Ok(_) => Ok(Outcome::Applied(Version::new(attributes.last().map_or("", |(_, v)| v)))),
-            Err(error) => {
-                outcome(Failure::new("dynamodb:PutItem", self.address(), &error), condition)
-            }
+            Err(error) => Failure::new("dynamodb:PutItem", self.address(), &error).into_outcome(),
         }
     }
 
@@ -105,15 +101,8 @@ impl Item {
         match conditional!(request, condition).send().await {
             Ok(_) => Ok(Outcome::Applied(Version::new(""))),
             Err(error) => {
-                outcome(Failure::new("dynamodb:DeleteItem", self.address(), &error), condition)
+                Failure::new("dynamodb:DeleteItem", self.address(), &error).into_outcome()
             }
         }
-    }
-}
-
-fn outcome(failure: Failure, condition: Condition<'_>) -> Result<Outcome> {
-    match condition {
-        Condition::Always => Err(Error::from(failure)),
-        _ => failure.into_outcome(),
     }
 }

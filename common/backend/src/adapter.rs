@@ -136,8 +136,8 @@ pub trait DigestCell: Send + Sync {
     /// The stored text, which need not be well formed.
     async fn read(&self) -> Result<Option<String>>;
 
-    /// Stores or removes the digest, unconditionally.
-    async fn write(&self, md5_hex: Option<&str>) -> Result<()>;
+    /// Stores or removes the digest, if [`read`](Self::read) would still give `over`.
+    async fn write(&self, md5_hex: Option<&str>, over: Option<&str>) -> Result<Outcome>;
 }
 
 /// The ledger's bytes and the store's clock, from one response.

@@ -1,7 +1,7 @@
 //! Stores that are missing, refuse, fall silent or lose replies.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use serde_json::json;
 use tflatch::{Error, ErrorKind};
@@ -22,6 +22,7 @@ pub fn cases() -> Vec<Case<()>> {
         a_role_that_may_not_list_can_do_everything_else,
         an_endpoint_that_refuses_connections_is_named,
         a_write_whose_reply_is_lost_is_recognised,
+        a_digest_that_lands_again_spares_the_next_writers,
         a_store_without_conditional_delete_still_releases,
     ]
 }
@@ -151,10 +152,7 @@ async fn a_write_whose_reply_is_lost_is_recognised((): ()) {
         async move {
             let answer = forward(&Service::main().endpoint, &request).await;
             let target = request.headers().get("x-amz-target").map_or("", |t| t.to_str().unwrap());
-            let is_digest = String::from_utf8_lossy(request.body()).contains("\"Digest\"");
-            let reads = request.method().is_safe() || target.ends_with("GetItem");
-            // The digest is simply resent until it is confirmed, so its reply must get through.
-            if reads || is_digest {
+            if request.method().is_safe() || target.ends_with("GetItem") {
                 return answer;
             }
             counter.fetch_add(1, Ordering::SeqCst);
@@ -182,4 +180,26 @@ async fn a_store_without_conditional_delete_still_releases((): ()) {
     .await;
     existing(&site).await.lock_shared(&at_once()).await.unwrap().release().await.unwrap();
     site.assert_unlocked("default").await;
+}
+
+async fn a_digest_that_lands_again_spares_the_next_writers((): ()) {
+    let sent = Arc::new(Mutex::new(Vec::new()));
+    let copies = sent.clone();
+    let (site, _gateway) = behind(site(Service::main(), Locks::Table).await, move |request| {
+        if String::from_utf8_lossy(request.body()).contains(r#""Digest":"#) {
+            copies.lock().unwrap().push(request.clone());
+        }
+        None
+    })
+    .await;
+    let state = site.state("default").await;
+    for text in ["first", "second", "third"] {
+        store(&state, text.as_bytes()).await;
+    }
+    let copies = sent.lock().unwrap().clone();
+    assert_eq!(copies.len(), 3);
+    for copy in &copies[..2] {
+        forward(&Service::main().endpoint, copy).await.unwrap();
+    }
+    assert_eq!(contents(state.read().await).await.unwrap(), b"third");
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::StateFile;
 use super::read::read_unchecked;
-use crate::adapter::{DigestCell, Parts, Payload, Stat, StateObject, Written};
+use crate::adapter::{DigestCell, Outcome, Parts, Payload, Stat, StateObject, Written};
 use crate::retry::{Backoff, REQUEST_TIMEOUT, repeatable, within};
 use crate::{Error, ErrorKind, LockId, Result, Version};
 
@@ -29,11 +29,21 @@ pub(crate) async fn write(
     Ok(version)
 }
 
+/// Unlike stock's, the write has a condition, or it could land late and replace the next writer's.
 pub(super) async fn store_digest(cell: &dyn DigestCell, md5_hex: Option<&str>) -> Result<()> {
     let address = cell.address();
-    Backoff::new(WRITE_WINDOW)
-        .retry(|| within(REQUEST_TIMEOUT, &address, cell.write(md5_hex)))
-        .await
+    let attempt = || async {
+        let over = cell.read().await?;
+        if over.as_deref() == md5_hex {
+            return Ok(());
+        }
+        match cell.write(md5_hex, over.as_deref()).await? {
+            Outcome::Applied(_) => Ok(()),
+            _ => Err(Error::transient(format!("cannot write {address}"))
+                .because("the store turned down every attempt")),
+        }
+    };
+    Backoff::new(WRITE_WINDOW).retry(|| within(REQUEST_TIMEOUT, &address, attempt())).await
 }
 
 async fn store(
