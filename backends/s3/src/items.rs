@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 use tflatch_backend::adapter::{
-    DigestCell, Holder, Ledger, LedgerCell, LedgerRead, LockSpec, NativeLock, NativeState, Style,
-    Written,
+    DigestCell, Holder, Ledger, LedgerCell, LedgerRead, LockSpec, NativeLock, NativeState, Outcome,
+    Style, Written,
 };
 use tflatch_backend::{LockInfo, Result, Version};
 
@@ -36,11 +36,11 @@ impl NativeLock for LockItem {
     }
 
     async fn put(&self, record: &LockInfo, _over: Option<&Version>) -> Result<Written> {
-        self.0.put(&[(INFO, &record.encode())], Condition::Absent).await
+        self.0.put(&[(INFO, &record.encode())], Condition::Absent).await.map(Written::from)
     }
 
     async fn release(&self, holder: &Holder) -> Result<Written> {
-        self.0.delete(Condition::Has(INFO, &holder.version)).await
+        self.0.delete(Condition::Has(INFO, &holder.version)).await.map(Written::from)
     }
 }
 
@@ -56,10 +56,13 @@ impl DigestCell for DigestItem {
         Ok(self.0.get([DIGEST], &ResponseDate::default()).await?.map(|[digest]| digest))
     }
 
-    async fn write(&self, md5_hex: Option<&str>) -> Result<()> {
+    async fn write(&self, md5_hex: Option<&str>, over: Option<&str>) -> Result<Outcome> {
+        let over = over.map(Version::new);
+        let condition =
+            over.as_ref().map_or(Condition::Absent, |over| Condition::Has(DIGEST, over));
         match md5_hex {
-            Some(digest) => self.0.put(&[(DIGEST, digest)], Condition::Always).await.map(drop),
-            None => self.0.delete(Condition::Always).await.map(drop),
+            Some(digest) => self.0.put(&[(DIGEST, digest)], condition).await,
+            None => self.0.delete(condition).await,
         }
     }
 }
@@ -81,11 +84,15 @@ impl LedgerCell for LedgerItem {
     }
 
     async fn write(&self, ledger: &Ledger, over: Option<&Version>) -> Result<Written> {
+        self.attempt(ledger, over).await.map(Written::from)
+    }
+
+    async fn attempt(&self, ledger: &Ledger, over: Option<&Version>) -> Result<Outcome> {
         let condition = over.map_or(Condition::Absent, |version| Condition::Has(NONCE, version));
         self.0.put(&[(LEDGER, &ledger.encode()), (NONCE, ledger.nonce())], condition).await
     }
 
     async fn delete(&self, over: &Version) -> Result<Written> {
-        self.0.delete(Condition::Has(NONCE, over)).await
+        self.0.delete(Condition::Has(NONCE, over)).await.map(Written::from)
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::StateFile;
 use super::read::read_unchecked;
-use crate::adapter::{DigestCell, Parts, Payload, Stat, StateObject, Written};
+use crate::adapter::{DigestCell, Outcome, Parts, Payload, Stat, StateObject, Written};
 use crate::retry::{Backoff, REQUEST_TIMEOUT, repeatable, within};
 use crate::{Error, ErrorKind, LockId, Result, Version};
 
@@ -29,11 +29,21 @@ pub(crate) async fn write(
     Ok(version)
 }
 
+/// Unlike stock's, the write has a condition, or it could land late and replace the next writer's.
 pub(super) async fn store_digest(cell: &dyn DigestCell, md5_hex: Option<&str>) -> Result<()> {
     let address = cell.address();
-    Backoff::new(WRITE_WINDOW)
-        .retry(|| within(REQUEST_TIMEOUT, &address, cell.write(md5_hex)))
-        .await
+    let attempt = || async {
+        let over = cell.read().await?;
+        if over.as_deref() == md5_hex {
+            return Ok(());
+        }
+        match cell.write(md5_hex, over.as_deref()).await? {
+            Outcome::Applied(_) => Ok(()),
+            _ => Err(Error::transient(format!("cannot write {address}"))
+                .because("the store turned down every attempt")),
+        }
+    };
+    Backoff::new(WRITE_WINDOW).retry(|| within(REQUEST_TIMEOUT, &address, attempt())).await
 }
 
 async fn store(
@@ -50,28 +60,32 @@ async fn store(
     }
 
     let over = current.as_ref().map(|stat| &stat.version);
-    let mut backoff = None;
+    let (mut backoff, mut in_doubt) = (None, false);
     loop {
         let failure = match object.write(payload, over, Some(lock)).await {
             Ok(Written::Applied(version)) => return Ok(version),
             Ok(Written::Rejected) => Error::transient(format!("cannot write {address}"))
                 .because("the store turned down every attempt")
                 .with_hint("Check whether it is throttling requests, and try again."),
-            Err(error) if error.is_transient() => error,
+            Err(error) if error.is_transient() => {
+                in_doubt = true;
+                error
+            }
+            Err(error) if in_doubt => error,
             Err(error) => return Err(error),
         };
-        let has_time = backoff.get_or_insert_with(|| Backoff::new(WRITE_WINDOW)).pause().await;
+        let backoff = backoff.get_or_insert_with(|| Backoff::new(WRITE_WINDOW));
+        let goes_on = failure.is_transient() && backoff.pause().await;
         // Any attempt so far may have landed. Only the content can tell that from a rival's write.
-        match outcome(object, current.as_ref(), payload).await {
+        let failure = match outcome(object, current.as_ref(), payload).await {
             Ok(Some(version)) => return Ok(version),
-            Err(error) if !error.is_transient() => return Err(error),
-            _ if has_time => {}
-            _ => {
-                return Err(failure.with_hint(
-                    "The write may have landed: read the state before you write it again.",
-                ));
-            }
-        }
+            Err(error) if error.kind() == ErrorKind::Conflict => return Err(error),
+            Err(error) if !error.is_transient() => error,
+            _ if goes_on => continue,
+            _ => failure,
+        };
+        let hint = "The write may have landed: read the state before you write it again.";
+        return Err(if in_doubt { failure.with_hint(hint) } else { failure });
     }
 }
 

@@ -73,8 +73,9 @@ impl Client {
         self.orphans.clear();
         for closing in ledger.closing.iter().filter(|closing| closing.closer == self.closer) {
             self.orphans.push(closing.group.clone());
-            self.closer_until =
-                self.asked_at.map_or(Duration::ZERO, |at| at + closing.lease.assured());
+            // The other half is for the release to arrive in.
+            let half = closing.lease.assured() / 2;
+            self.closer_until = self.asked_at.map_or(Duration::ZERO, |at| at + half);
         }
         !self.orphans.is_empty()
     }
