@@ -4,7 +4,7 @@
 //!
 //! ```sh
 //! # The long form. It prints totals.
-//! TFLATCH_SIM_SEEDS=100000 cargo test -p tflatch-simulation --release -- --nocapture
+//! tests/long simulation
 //! # One seed, with its plan and history.
 //! TFLATCH_SIM_FIRST=42 TFLATCH_SIM_SEEDS=1 cargo test -p tflatch-simulation -- random --nocapture
 //! ```

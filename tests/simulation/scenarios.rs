@@ -209,3 +209,20 @@ fn wall_clocks_that_are_hours_off_change_nothing() {
         assert!(until_forced(skewed) == until_forced(right), "seed {seed}");
     }
 }
+
+#[test]
+fn no_single_timeout_fails_a_write() {
+    let mut timeouts = 0;
+    for (layout, lost) in Layout::ALL.into_iter().flat_map(|l| (0..30).map(move |lost| (l, lost))) {
+        let writer = ClientPlan::new(Role::Writer, secs(0), secs(0));
+        let writer = ClientPlan { lost_requests: vec![lost], ..writer };
+        simulate(Plan::calm(0, layout, vec![writer]), |facts| {
+            let mut events = facts.history.iter().map(|record| &record.event);
+            if events.any(|event| matches!(event, Event::Read(_))) {
+                timeouts += events.clone().filter(|e| matches!(e, Event::Fault(_))).count();
+                assert!(events.any(|event| *event == Event::Wrote(Ok(()))), "{layout:?}, {lost}");
+            }
+        });
+    }
+    assert!(timeouts > 0);
+}

@@ -112,7 +112,7 @@ impl ExclusiveLock {
                 .with_hint("To remove a state, delete its workspace."));
         }
         let writing = self.0.writing.clone().lock_owned().await;
-        self.unless_cancelled(self.confirm()).await?;
+        self.unless_cancelled(state::persistently(|| self.confirm())).await?;
 
         let (parts, id) = (self.0.parts.clone(), self.0.id.clone());
         let replaces = replaces.or(self.0.grant.placeholder.as_ref()).cloned();

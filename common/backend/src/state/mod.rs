@@ -19,7 +19,7 @@ pub use self::push::Overwrite;
 pub use self::read::StateReader;
 pub(crate) use self::read::read;
 pub(crate) use self::transfer::TransferObserver;
-pub(crate) use self::write::{create_placeholder, write};
+pub(crate) use self::write::{create_placeholder, persistently, write};
 use crate::adapter::{Adapter, Parts};
 use crate::retry::repeatable;
 use crate::{

@@ -11,6 +11,14 @@ use crate::{Error, ErrorKind, LockId, Result, Version};
 /// How long to go on after the first failure. The caller may hold the only copy of this state.
 const WRITE_WINDOW: Duration = Duration::from_secs(30);
 
+/// For every step of a write, so that none is given up on after a single timeout.
+pub(crate) async fn persistently<T, F>(attempt: impl FnMut() -> F) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    Backoff::new(WRITE_WINDOW).retry(attempt).await
+}
+
 pub(crate) async fn write(
     parts: &Parts,
     payload: &Payload,
@@ -43,7 +51,7 @@ pub(super) async fn store_digest(cell: &dyn DigestCell, md5_hex: Option<&str>) -
                 .because("the store turned down every attempt")),
         }
     };
-    Backoff::new(WRITE_WINDOW).retry(|| within(REQUEST_TIMEOUT, &address, attempt())).await
+    persistently(|| within(REQUEST_TIMEOUT, &address, attempt())).await
 }
 
 async fn store(
@@ -54,7 +62,7 @@ async fn store(
 ) -> Result<Version> {
     let address = object.address();
     // Comparing first also covers stores that ignore the condition when the object is missing.
-    let current = repeatable(&address, || object.stat()).await?;
+    let current = persistently(|| within(REQUEST_TIMEOUT, &address, object.stat())).await?;
     if current.as_ref().filter(|stat| stat.size > 0).map(|stat| &stat.version) != replaces {
         return Err(conflict(&address));
     }
