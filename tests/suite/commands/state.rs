@@ -133,15 +133,15 @@ async fn what_is_no_whole_state_is_never_pushed((): ()) {
     let texts = [
         ("", "ends early"),
         (&whole[..whole.len() - 1], "ends early"),
-        (&whole.repeat(2), "malformed"),
-        (&format!("Warning: hunter2\n{whole}"), "malformed"),
-        (r#"[4,9,"a",null,null,null,null]"#, "malformed"),
-        (r#"{"version":4,"serial":"hunter2"}"#, "malformed"),
+        (&whole.repeat(2), "not valid JSON"),
+        (&format!("Warning: hunter2\n{whole}"), "not valid JSON"),
+        (r#"[4,9,"a",null,null,null,null]"#, "wrong type"),
+        (r#"{"version":4,"serial":"hunter2"}"#, "wrong type"),
         (r#"{"version":4}"#, "lacks a serial"),
         (r#"{"format_version":"1.0","values":{}}"#, "no format version"),
         (r#"{"version":3,"serial":1,"lineage":"a","backend":{}}"#, "format 3"),
         (r#"{"encrypted_data":"AA==","encryption_version":"v0"}"#, "lacks a serial"),
-        (&"[".repeat(1 << 20), "malformed"),
+        (&"[".repeat(1 << 20), "wrong type"),
     ];
     let inputs =
         texts.iter().map(|(text, why)| (text.as_bytes(), *why)).chain([(&utf16[..], "UTF-16")]);
