@@ -1,9 +1,13 @@
 //! The lock file, the lock item and the digest, alone and mixed.
 
+use std::sync::{Arc, Mutex};
+
 use tflatch::{Deletion, ErrorKind};
 use tflatch_tests::assert_mentions;
+use tflatch_tests::server::{Request, Server, forward};
 use tflatch_tests::sites::s3::{Locks, Service, Store, site};
 
+use super::faults::{at, behind};
 use crate::Case;
 use crate::conformance::{EMPTY, at_once, contents, existing, store};
 
@@ -16,6 +20,8 @@ pub fn cases() -> Vec<Case<()>> {
         the_digest_follows_the_state,
         a_state_that_fails_its_digest_is_not_handed_out,
         whoever_misses_the_item_gives_the_file_back,
+        the_file_is_taken_before_the_item_as_in_stock,
+        a_release_spares_a_lock_that_changed_hands,
         readers_with_other_mechanisms_do_not_share,
         an_unreadable_lock_is_still_a_lock,
         an_empty_object_is_no_state,
@@ -63,6 +69,49 @@ async fn whoever_misses_the_item_gives_the_file_back((): ()) {
     }
     state.force_unlock(&"theirs".into()).await.unwrap();
     site.assert_unlocked("default").await;
+}
+
+async fn the_file_is_taken_before_the_item_as_in_stock((): ()) {
+    let site = site(Service::main(), Locks::Both).await;
+    existing(&site).await;
+    let taken = Arc::new(Mutex::new(Vec::new()));
+    let seen = taken.clone();
+    let (site, _gateway) = behind(site, move |request| {
+        if request.method() == "PUT" && request.uri().path().ends_with(".tflock") {
+            seen.lock().unwrap().push("file");
+        } else if String::from_utf8_lossy(request.body()).contains(r#""Info":{"S""#) {
+            seen.lock().unwrap().push("item");
+        }
+        None
+    })
+    .await;
+    let state = site.state("default").await;
+    state.lock_exclusive(&at_once()).await.unwrap().release().await.unwrap();
+    state.lock_shared(&at_once()).await.unwrap().release().await.unwrap();
+    assert_eq!(*taken.lock().unwrap(), ["file", "item", "file", "item"]);
+}
+
+async fn a_release_spares_a_lock_that_changed_hands((): ()) {
+    let (site, raw) = with_store(Locks::Both).await;
+    existing(&site).await;
+    let raw = Arc::new(raw);
+    let gateway = Server::start(move |request: Request| {
+        let raw = raw.clone();
+        async move {
+            let target = request.headers().get("x-amz-target").map_or("", |t| t.to_str().unwrap());
+            if request.method() == "DELETE" {
+                raw.put_object("default", ".tflock", STOCK_LOCK.as_bytes()).await;
+            } else if target.ends_with("DeleteItem") {
+                raw.put_item("default", "", "Info", STOCK_LOCK).await;
+            }
+            forward(&Service::main().endpoint, &request).await
+        }
+    })
+    .await;
+    let site = at(site, gateway.url());
+    let reader = site.state("default").await.lock_shared(&at_once()).await.unwrap();
+    reader.release().await.unwrap();
+    assert_eq!(site.raw.native_locks("default").await, [STOCK_LOCK; 2]);
 }
 
 async fn readers_with_other_mechanisms_do_not_share((): ()) {
