@@ -44,3 +44,20 @@ fn fcntl(file: &File, command: c_int, kind: c_short) -> io::Result<c_short> {
         _ => Ok(request.l_type),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lock_excludes_this_process_too_and_outlasts_another_descriptor() {
+        let state = tempfile::NamedTempFile::new().unwrap();
+        let open = || state.reopen().unwrap();
+        let reader = open();
+        assert!(try_lock(&reader, Mode::Shared).unwrap());
+        drop(open());
+        assert!(!try_lock(&open(), Mode::Exclusive).unwrap());
+        unlock(&reader).unwrap();
+        assert!(try_lock(&open(), Mode::Exclusive).unwrap());
+    }
+}

@@ -22,6 +22,7 @@ pub fn cases() -> Vec<Case<()>> {
         a_role_that_may_not_list_can_do_everything_else,
         an_endpoint_that_refuses_connections_is_named,
         a_write_whose_reply_is_lost_is_recognised,
+        a_write_of_unknown_outcome_is_never_sent_again,
         a_digest_that_lands_again_spares_the_next_writers,
         a_store_without_conditional_delete_still_releases,
     ]
@@ -202,4 +203,21 @@ async fn a_digest_that_lands_again_spares_the_next_writers((): ()) {
         forward(&Service::main().endpoint, copy).await.unwrap();
     }
     assert_eq!(contents(state.read().await).await.unwrap(), b"third");
+}
+
+async fn a_write_of_unknown_outcome_is_never_sent_again((): ()) {
+    let site = site(Service::main(), Locks::File).await;
+    existing(&site).await;
+    let sent = Arc::new(Mutex::new(Vec::new()));
+    let bodies = sent.clone();
+    let (site, _gateway) = behind(site, move |request| {
+        let mut bodies = bodies.lock().unwrap();
+        (request.method() == "PUT").then(|| bodies.push(request.body().clone()))?;
+        (bodies.len() % 2 == 1).then(|| s3_error(500, "InternalError", "Try again."))
+    })
+    .await;
+    let state = site.state("default").await;
+    state.lock_shared(&patiently()).await.unwrap().release().await.unwrap();
+    let sent = sent.lock().unwrap();
+    assert!(sent.len() >= 8 && sent.windows(2).all(|pair| pair[0] != pair[1]), "{sent:?}");
 }
