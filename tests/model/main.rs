@@ -39,6 +39,7 @@ fn on_every_store() -> Vec<(&'static str, Scenario)> {
     vec![
         ("audited_reader_and_writer", exact(&[Reader, Writer], 1)),
         ("audited_readers_that_will_not_wait", hurried(exact(&[Reader, Reader], 1))),
+        ("a_lone_writer_that_will_not_wait", hurried(exact(&[Writer], 2))),
         ("readers_and_stock", coarse(&[Reader, Reader, Stock], 1)),
         ("reader_writer_and_stock", coarse(&[Reader, Writer, Stock], 1)),
         ("reader_and_wrapped_apply", coarse(&[Reader, Wrapper], 1)),
@@ -47,11 +48,6 @@ fn on_every_store() -> Vec<(&'static str, Scenario)> {
         ("nobody_waits", hurried(exact(&[Reader, Reader, Writer, Stock], 0))),
         ("crowd", coarse(CROWD, 0)),
         ("long::crowd_with_a_mishap", Scenario { faults: Fault::MISHAPS, ..coarse(CROWD, 1) }),
-        ("long::crowd_with_a_pause", Scenario { faults: &[Fault::Pause], ..coarse(CROWD, 1) }),
-        (
-            "long::crowd_with_an_unlock",
-            Scenario { faults: &[Fault::ForceUnlock], ..coarse(CROWD, 1) },
-        ),
         ("long::crowd_with_a_wrapper", exact(&[Reader, Reader, Reader, Writer, Wrapper, Stock], 0)),
         ("long::two_faults_with_a_writer", coarse(&[Reader, Writer, Stock], 2)),
         ("long::two_faults_with_readers", coarse(&[Reader, Reader, Stock], 2)),
@@ -95,6 +91,11 @@ fn main() -> std::process::ExitCode {
     let copies = Scenario::new(&[Writer, Stock], 2);
     let copies = Scenario { locks: &[Record, Record], faults: &[Fault::Repeated], ..copies };
     trials.push(holds("copies_of_a_lock_and_its_release".into(), copies));
+    // These two are the largest, and on the other stores several times larger still.
+    for (name, faults) in [("a_pause", &[Fault::Pause]), ("an_unlock", &[Fault::ForceUnlock])] {
+        let crowd = Scenario { faults, races_to_the_end: false, ..Scenario::new(CROWD, 1) };
+        trials.push(holds(format!("long::crowd_with_{name}::record"), crowd));
+    }
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 

@@ -74,6 +74,8 @@ pub fn may_remove(world: &World, owner: &LockId, remover: &LockId) -> Result<(),
 
 /// Whoever is granted the lock has nobody in front, except readers beside a reader.
 pub fn is_next(world: &World, granted: &Actor) -> Result<(), Broken> {
+    let has_seen_it_free = world.locks.last().is_some_and(|lock| lock.owner().is_none());
+    require(granted.role != Role::Wrapper || has_seen_it_free, "Terraform starts on a held lock")?;
     let arrivals = &world.ledger.arrivals;
     let Some(place) = arrivals.iter().position(|id| id == granted.id()) else {
         return require(world.facts.disrupted, "a client got the lock without queueing");
@@ -91,7 +93,8 @@ pub fn outcome_is_right(
     outcome: &Result<(), Failure>,
 ) -> Result<(), Broken> {
     let scenario = world.scenario;
-    let has_rivals = scenario.roles.iter().any(|role| *role != Role::Reader);
+    let has_rivals =
+        scenario.roles.len() > 1 && scenario.roles.iter().any(|role| *role != Role::Reader);
     match outcome {
         Ok(()) => require(!actor.overlapped, SILENT_OVERLAP),
         Err(Failure::Locked(_)) => {
