@@ -151,9 +151,15 @@ pub fn nothing_is_left_behind(facts: &Facts) -> Verdict {
     let is_excused = facts.history.iter().any(|record| is_an_excuse(&record.event));
     for tenure in facts.tenures.iter().filter(|_| !is_excused) {
         let is_outsider = |life: &Life| matches!(life.plan.role, Role::Janitor | Role::Latecomer);
+        // Under heavy faults, the taker may still be trying to release it when the latecomer comes.
+        let taker = facts.actor(tenure.taken);
+        let was_at_it = |moment: usize| {
+            let mut its_own = facts.history[moment..].iter().filter(|r| r.client == taker.index);
+            its_own.any(|record| record.event == Event::Released(Ok(())))
+        };
+        let was_not_left = |moment| !is_outsider(facts.actor(moment)) || was_at_it(moment);
         ensure!(
-            is_outsider(facts.actor(tenure.taken))
-                || tenure.freed.is_some_and(|(moment, _)| !is_outsider(facts.actor(moment))),
+            is_outsider(taker) || tenure.freed.is_some_and(|(moment, _)| was_not_left(moment)),
             "a lock was left behind although nobody died: {}",
             facts.history[tenure.taken]
         );
