@@ -16,7 +16,9 @@ mod survey;
 mod time;
 
 pub use action::{Action, Departure, Event, Snapshot, Written};
-pub use client::{Blocker, Client, Failure, Goal, Loss, Request, Status};
+pub use client::{
+    Answer, Ask, Blocker, Client, Errand, Failure, Goal, Loss, Refusal, Request, Rival, Status,
+};
 pub use id::{LockId, Version};
 pub use ledger::{Closing, Entry, FormatError, Group, Ledger, MAX_LEDGER_BYTES, Mode, PausePolicy};
 pub use lock_info::LockInfo;

@@ -1,4 +1,4 @@
-//! Stock's description of a lock holder, and the mark that a reader group puts in it.
+//! Stock's description of a lock holder, and the marks that tflatch puts in it.
 
 mod decode;
 
@@ -18,7 +18,9 @@ const NO_TIME: &str = "0001-01-01T00:00:00Z";
 const GROUP_ADVICE: &str = "Shared by one or more plans through tflatch, and freed when the last \
     one ends. Run `tflatch locks` to see who. If they have died, the next tflatch run frees it, \
     as does force-unlock with this ID.";
+const ANY_MARK: &str = " [tflatch-";
 const MARK_START: &str = " [tflatch-group ledger=";
+const GUEST_MARK_START: &str = " [tflatch-guest ledger=";
 
 /// The record in a native lock, as Terraform and OpenTofu write it.
 ///
@@ -105,10 +107,35 @@ impl LockInfo {
         (self.operation == PLAN).then_some(ledger)
     }
 
+    /// What tells this taking of a group's lock from any other.
+    pub(crate) fn acquisition(&self) -> Option<LockId> {
+        self.ledger()?;
+        Some(self.info.strip_suffix(']')?.rsplit_once(" acquisition=")?.1.into())
+    }
+
+    /// Turns a writer's record into that of a guest, whose lock lasts for as long as `ledger` says.
+    pub(crate) fn for_guest(self, ledger: &LockId) -> Self {
+        Self { info: format!("{}{GUEST_MARK_START}{ledger}]", self.info), ..self }
+    }
+
+    /// The id of the ledger that can tell whether this lock has been left over.
+    pub(crate) fn keeper(&self) -> Option<&str> {
+        self.ledger().or_else(|| self.info.rsplit_once(GUEST_MARK_START)?.1.strip_suffix(']'))
+    }
+
+    /// Why the lock was taken, if its holder said.
+    pub fn reason(&self) -> &str {
+        match self.info.rsplit_once(GUEST_MARK_START) {
+            _ if self.is_shared() => "",
+            Some((reason, _)) => reason,
+            None => &self.info,
+        }
+    }
+
     /// Turns the record into a writer's.
     pub(crate) fn for_writer(mut self, reason: &str) -> Self {
         // Merely cutting it out could join the text around it into another mark.
-        self.info = reason.replace(MARK_START, &MARK_START.replace('[', "("));
+        self.info = reason.replace(ANY_MARK, &ANY_MARK.replace('[', "("));
         self
     }
 }
@@ -160,5 +187,14 @@ mod tests {
         assert_eq!(group.ledger(), Some("the-ledger"));
         assert_eq!(stock().ledger(), None);
         assert_eq!(group.clone().for_writer(&group.info).ledger(), None);
+        assert_eq!((group.acquisition(), stock().acquisition()), (Some("first".into()), None));
+    }
+
+    #[test]
+    fn no_reason_makes_a_writer_look_like_a_guest() {
+        let guest = stock().for_writer("why").for_guest(&"the-ledger".into());
+        assert_eq!((guest.keeper(), guest.reason()), (Some("the-ledger"), "why"));
+        assert!(!guest.is_shared());
+        assert_eq!(stock().for_writer(&guest.info).keeper(), None);
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::{Entry, Holder, Ledger, LockId, LockInfo, StoreTime};
 
 /// Stock's locks are never renewed, so their age is all there is to go by.
-const IMPLAUSIBLE_AGE: Duration = Duration::from_secs(6 * 60 * 60);
+pub(crate) const IMPLAUSIBLE_AGE: Duration = Duration::from_secs(6 * 60 * 60);
 
 /// A state's native locks and ledger, read in that order.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -24,7 +24,7 @@ pub struct Target {
     pub(crate) id: LockId,
     /// The writer's turn that goes with it.
     pub(crate) turn: Option<LockId>,
-    /// It is a group of this ledger or a writer that has finished, so its native locks fall to a closer.
+    /// It is a group or a guest of this ledger, or a writer that has finished, so its native locks fall to a closer.
     pub(crate) is_group: bool,
     pub(crate) in_ledger: bool,
     pub(crate) is_native: bool,
@@ -52,7 +52,7 @@ impl Survey {
 
         let ledger = self.ledger.as_ref();
         let is_group = record
-            .is_some_and(|record| self.is_own_group(record) || self.is_stray(record))
+            .is_some_and(|record| self.is_kept_here(record) || self.is_stray(record))
             || ledger.and_then(Ledger::group_id) == Some(id);
         let in_ledger = is_group || turn.is_some() || ledger.is_some_and(|l| l.entry(id).is_some());
         let is_native = record.is_some();
@@ -65,8 +65,17 @@ impl Survey {
         })
     }
 
-    fn is_own_group(&self, record: &LockInfo) -> bool {
-        self.ledger.as_ref().is_some_and(|ledger| record.ledger() == Some(ledger.id.as_str()))
+    /// The guest that holds every native lock, if one does, and the id in those locks.
+    pub fn tenancy(&self) -> Option<(&Entry, &LockId)> {
+        let tenant = self.ledger.as_ref()?.tenant.as_ref()?;
+        let attempt = tenant.attempt()?;
+        let is_its =
+            |holder: &Option<Holder>| holder.as_ref().and_then(Holder::id) == Some(attempt);
+        self.native.iter().all(is_its).then_some((tenant, attempt))
+    }
+
+    fn is_kept_here(&self, record: &LockInfo) -> bool {
+        self.ledger.as_ref().is_some_and(|ledger| record.keeper() == Some(ledger.id.as_str()))
     }
 
     fn is_stray(&self, record: &LockInfo) -> bool {
@@ -86,9 +95,12 @@ impl Survey {
         };
         let took_it = |turn: &&Entry| {
             let by_terraform = turn.started && turn.who == record.who && !record.is_shared();
-            turn.id == record.id || by_terraform && was_alive(turn)
+            match turn.guest {
+                Some(_) => turn.attempt() == Some(&record.id),
+                None => turn.id == record.id || by_terraform && was_alive(turn),
+            }
         };
-        ledger.writer.iter().chain(&ledger.lapsed).find(took_it)
+        ledger.tenant.iter().chain(&ledger.writer).chain(&ledger.lapsed).find(took_it)
     }
 
     /// Whether the holder of this native lock has probably died.
@@ -96,7 +108,10 @@ impl Survey {
         if self.is_stray(record) {
             return true;
         }
-        if self.is_own_group(record) {
+        if self.is_kept_here(record) && !record.is_shared() {
+            return self.turn_of(record).is_none_or(|turn| turn.expired(self.now));
+        }
+        if self.is_kept_here(record) {
             let group = self.ledger.iter().flat_map(|ledger| &ledger.group);
             let mut readers = group.filter(|group| group.id == record.id).flat_map(|g| &g.readers);
             return readers.all(|reader| reader.expired(self.now));

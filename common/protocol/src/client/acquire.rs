@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Blocker, Client, Failure, Goal, Status, Task};
+use super::{Blocker, Client, Failure, Goal, Request, Status, Task};
+use crate::time::Lease;
 use crate::{
-    Action, Entry, Exchange, Holder, Ledger, LockId, LockInfo, NativeState, Style, Version,
+    Action, Entry, Exchange, Holder, Ledger, LockId, LockInfo, Mode, NativeState, Style, Version,
 };
 
 /// Keeps one client's text from crowding others out of the ledger.
@@ -22,9 +23,12 @@ impl Client {
                 return Err(Failure::Dismissed);
             }
             // A waiter that slept through its lease starts again at the back.
-            None => ledger.queue.push(self.new_entry(ledger)),
+            None => {
+                let Request { goal, who, operation, reason, .. } = &*self.request;
+                ledger.queue.push(self.new_entry(goal.mode(), [who, operation, reason], lease));
+            }
         }
-        self.advance(ledger, |_| {});
+        self.advance(ledger, |_, _| {});
 
         if listed.is_some() {
             return Ok(());
@@ -37,20 +41,22 @@ impl Client {
         }
     }
 
-    fn new_entry(&self, ledger: &Ledger) -> Entry {
-        let clip = |text: &str| text.chars().take(MAX_TEXT_CHARS).collect();
-        let request = &self.request;
-        let shared_locks = request.locks.iter().filter(|_| request.goal == Goal::Read);
+    /// `description` is who, operation and reason.
+    pub(super) fn new_entry(&self, mode: Mode, description: [&str; 3], lease: Lease) -> Entry {
+        let [who, operation, reason] =
+            description.map(|text| text.chars().take(MAX_TEXT_CHARS).collect());
+        let shared_locks = self.request.locks.iter().filter(|_| mode == Mode::Shared);
         Entry {
             id: self.id.clone(),
-            mode: request.goal.mode(),
-            who: clip(&request.who),
-            operation: clip(&request.operation),
-            reason: clip(&request.reason),
+            mode,
+            who,
+            operation,
+            reason,
             since: self.store_now,
-            lease: self.fresh_lease(ledger),
+            lease,
             locks: shared_locks.map(|lock| lock.mechanism.to_owned()).collect(),
             started: false,
+            guest: None,
         }
     }
 
@@ -73,6 +79,10 @@ impl Client {
         if !ledger.closing.is_empty() {
             return self.on_race();
         }
+        self.start_securing()
+    }
+
+    pub(super) fn start_securing(&mut self) -> Action {
         let has_lease = self.request.locks.iter().any(|lock| lock.style == Style::Lease);
         let needs_state = match self.request.goal {
             Goal::Read => true,
@@ -102,6 +112,10 @@ impl Client {
     fn secure_from(&mut self, lock: usize) -> Action {
         if lock < self.request.locks.len() {
             return self.begin(Task::Secure(lock));
+        }
+        self.ousted = self.tenancy.take();
+        if self.visit.is_some() {
+            return self.after_securing_for_guests();
         }
         self.status = Status::Holding;
         if self.request.goal == Goal::Turn {
@@ -188,11 +202,15 @@ impl Client {
         };
         let record = match request.goal {
             Goal::Read => record.for_group(&self.ledger_id, &self.entropy.id()),
+            _ if self.visit.is_some() => {
+                record.for_writer(&request.reason).for_guest(&self.ledger_id)
+            }
             _ => record.for_writer(&request.reason),
         };
-        // A member never undoes what it took for its group: another member may rely on it.
+        // A member never undoes what it took for its group: another member may rely on it. Nor does
+        // a visit, as the write that grants the lock may have landed unseen.
         let by_process = self.style(lock) == Style::Process;
-        self.owns_native |= request.goal == Goal::Write || by_process;
+        self.owns_native |= request.goal == Goal::Write && self.visit.is_none() || by_process;
         if !by_process {
             self.plant(&record.id);
         }

@@ -18,7 +18,9 @@ impl Client {
     }
 
     pub(super) fn may_be_left_over(&self, record: &LockInfo) -> bool {
-        record.ledger() == Some(self.ledger_id.as_str()) || self.released.contains(&record.id)
+        let is_kept_here = record.keeper() == Some(self.ledger_id.as_str());
+        is_kept_here && self.tenancy.as_ref() != Some(&record.id)
+            || self.released.contains(&record.id)
     }
 
     /// Stock never removes a lock. One that lands after the turn was granted would keep it waiting, and
@@ -48,10 +50,16 @@ impl Client {
 
     /// Applies `change`, removes the dead and admits whoever is next. If that ends a group, this
     /// client becomes its closer in the same write.
-    pub(super) fn advance(&mut self, ledger: &mut Ledger, change: impl FnOnce(&mut Ledger)) {
-        let open = ledger.group_id().cloned();
-        change(ledger);
+    pub(super) fn advance(
+        &mut self,
+        ledger: &mut Ledger,
+        change: impl FnOnce(&mut Self, &mut Ledger),
+    ) {
+        let (open, guests) = (ledger.group_id().cloned(), ledger.guests());
+        ledger.tenant.take_if(|tenant| tenant.attempt() == self.ousted.as_ref());
+        change(self, ledger);
         ledger.expire(self.store_now);
+        ledger.note_partings(guests, self.store_now);
         if let Some(ended) = open.filter(|_| ledger.group.is_none()) {
             self.suspect(&ended);
         }

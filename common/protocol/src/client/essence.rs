@@ -43,9 +43,10 @@ impl Client {
         if !is_securing && (self.request.goal, &self.status) != (Goal::Turn, &Status::Holding) {
             client.ledger_id = LockId::default();
             client.released.clear();
+            client.tenancy.take_if(|_| self.visit.is_none());
         }
         let will_check = self.status == Status::Holding || matches!(self.task, Task::Check(_));
-        if !will_check && !matches!(self.task, Task::Secure(_)) {
+        if !will_check && self.visit.is_none() && !matches!(self.task, Task::Secure(_)) {
             client.acquisitions.clear();
         }
         client.has_released &= self.status != Status::Leaving;

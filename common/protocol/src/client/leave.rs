@@ -79,7 +79,7 @@ impl Client {
         }
     }
 
-    fn depart(&mut self) -> Action {
+    pub(super) fn depart(&mut self) -> Action {
         self.start_leaving();
         if let Some(group) = self.group.clone() {
             self.suspect(&group);
@@ -120,13 +120,16 @@ impl Client {
             self.failure = Some(Failure::Lost(self.eviction()));
         }
         for id in self.planted.clone() {
-            match self.request.goal {
-                Goal::Read => self.suspect(&id),
-                _ => ledger.note_released(&id, self.store_now),
+            match self.request.goal == Goal::Read || self.visit.is_some() {
+                true => self.suspect(&id),
+                false => ledger.note_released(&id, self.store_now),
             }
         }
         let ids = [Some(self.id.clone()), self.turn.clone()];
-        self.advance(ledger, |ledger| ids.iter().flatten().for_each(|id| ledger.remove(id)));
+        self.advance(ledger, |client, ledger| {
+            ids.iter().flatten().for_each(|id| ledger.remove(id));
+            client.conclude_visit(ledger);
+        });
         Ok(())
     }
 }

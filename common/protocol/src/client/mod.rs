@@ -6,17 +6,21 @@
 
 mod acquire;
 mod close;
+mod errand;
 mod essence;
 mod hold;
 mod leave;
 mod pacing;
 mod request;
+mod visit;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::errand::{Answer, Ask, Errand, Refusal, Rival};
 use self::pacing::Pacing;
 pub use self::request::{Blocker, Failure, Goal, Loss, Request, Status};
+use self::visit::Visit;
 use crate::id::Entropy;
 use crate::time::Lease;
 use crate::{
@@ -27,6 +31,10 @@ use crate::{
 /// A unit of work that can be started again. An index is into [`Request::locks`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Task {
+    /// For guests that are leaving: read a native lock.
+    Gather(usize),
+    /// For guests that are leaving: find out whether there is still no state.
+    GatherAbsent,
     /// Join the queue, or look whether the turn has come.
     Queue,
     /// Find out whether there is a state to lock.
@@ -74,6 +82,8 @@ pub struct Client {
     closer: LockId,
     /// For a force-unlock of Terraform's lock: the turn under which it was taken.
     turn: Option<LockId>,
+    /// Set if this client acts for a server's guests.
+    visit: Option<Box<Visit>>,
 
     task: Task,
     awaiting: Awaiting,
@@ -88,6 +98,10 @@ pub struct Client {
     store_now: StoreTime,
     ledger_id: LockId,
     released: Vec<LockId>,
+    /// From the latest ledger: the id in the tenant's native locks.
+    tenancy: Option<LockId>,
+    /// A tenancy whose native locks this client has found to be gone.
+    ousted: Option<LockId>,
     /// The entry's lease, as last seen in the ledger.
     lease: Option<Lease>,
     /// The group that this reader was last seen in.
@@ -140,6 +154,7 @@ impl Client {
             entropy,
             closer: id.clone(),
             turn: None,
+            visit: None,
             id,
             task: Task::Queue,
             awaiting: Awaiting::Nothing,
@@ -150,6 +165,8 @@ impl Client {
             store_now: StoreTime::default(),
             ledger_id: LockId::default(),
             released: Vec::new(),
+            tenancy: None,
+            ousted: None,
             lease: None,
             group: None,
             entered: false,
@@ -227,6 +244,7 @@ impl Client {
             }
             (Awaiting::State, Event::Probed { is_new }) => match self.task {
                 Task::CheckAbsent => self.after_check((!is_new).then_some(Loss::StateCreated)),
+                Task::GatherAbsent => self.gather_absent(is_new),
                 _ => self.after_probe(is_new),
             },
             (Awaiting::State, Event::Written(_)) => self.after_probe(false),
@@ -245,8 +263,11 @@ impl Client {
                 self.asked_at = Some(self.now);
                 self.expect(Awaiting::LedgerRead, Action::ReadLedger)
             }
-            Task::Probe | Task::CheckAbsent => self.expect(Awaiting::State, Action::ProbeState),
+            Task::Probe | Task::CheckAbsent | Task::GatherAbsent => {
+                self.expect(Awaiting::State, Action::ProbeState)
+            }
             Task::Seed => self.expect(Awaiting::State, Action::CreateState),
+            Task::Gather(lock) => self.inspect(lock, None),
             Task::Secure(lock) => self.begin_secure(lock),
             Task::Watch(lock) => self.begin_watch(lock),
             Task::Check(lock) => self.inspect(lock, Some(self.native_id().clone())),
@@ -268,6 +289,10 @@ impl Client {
         let mut ledger = stored.clone();
         ledger.stretch(self.crowded_lease(&stored));
         let verdict = match self.task {
+            Task::Queue if self.visit.is_some() => {
+                self.revise_to_serve(&mut ledger);
+                Ok(())
+            }
             Task::Queue => self.revise_to_queue(&mut ledger),
             Task::Renew => self.revise_to_renew(&mut ledger),
             _ => self.revise_to_leave(&mut ledger),
@@ -291,10 +316,13 @@ impl Client {
             self.group = ledger.group_id().cloned();
         }
         self.released = ledger.released().cloned().collect();
+        self.tenancy = ledger.tenant.as_ref().and_then(|tenant| tenant.attempt().cloned());
+        self.note_answers(ledger);
         let is_closer = self.adopt_claims(ledger);
         match self.task {
             _ if is_closer => self.sweep_below(self.request.locks.len()),
             Task::Renew => self.hold(),
+            Task::Queue if self.visit.is_some() => self.after_serve(ledger),
             Task::Queue => self.after_queue(ledger),
             // That closer may have looked before this client's lock landed.
             _ if ledger.closing.iter().any(|other| self.planted.contains(&other.group)) => {
@@ -310,6 +338,7 @@ impl Client {
             (_, Finding::Raced) => self.on_race(),
             (_, Finding::Taken(record)) => self.secured(lock, Some(*record)),
             (Task::Secure(_), Finding::Seen(state)) => self.secure(lock, state),
+            (Task::Gather(_), Finding::Seen(state)) => self.gather(lock, state),
             (Task::Watch(_), Finding::Seen(state)) => self.watch(lock, state),
             (Task::Check(_), Finding::Seen(state)) => self.check(lock, state),
             (Task::Release(_), Finding::Seen(state)) => self.release(lock, state),

@@ -87,7 +87,7 @@ impl Ledger {
 
     fn contradiction(&self) -> Option<&'static str> {
         let mut ids = HashSet::new();
-        if !self.entries().all(|entry| ids.insert(&entry.id)) {
+        if !self.entries().chain(&self.tenant).all(|entry| ids.insert(&entry.id)) {
             return Some("an id appears twice");
         }
         if !self.group_id().into_iter().chain([&self.id]).all(fits_in_a_native_lock) {
@@ -95,6 +95,9 @@ impl Ledger {
         }
         if self.writer.as_ref().is_some_and(|writer| writer.mode == Mode::Shared) {
             return Some("a reader has the writer's turn");
+        }
+        if self.tenant.as_ref().is_some_and(|t| t.mode == Mode::Shared || t.attempt().is_none()) {
+            return Some("the tenant is no writer");
         }
         let group = self.group.as_ref()?;
         if group.count != group.readers.len() || group.count == 0 {

@@ -1,6 +1,7 @@
 //! The record that decides whose turn it is. It orders clients; only native locks exclude them.
 
 mod format;
+mod guests;
 mod pause;
 #[cfg(test)]
 mod tests;
@@ -10,6 +11,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::format::{FormatError, MAX_LEDGER_BYTES};
+use self::guests::Parted;
+pub(crate) use self::guests::{Guest, Parting};
 use self::pause::Busy;
 pub use self::pause::PausePolicy;
 use crate::time::Lease;
@@ -53,6 +56,9 @@ pub struct Entry {
     /// Set on a writer's turn once its program has been told to take the native lock.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) started: bool,
+    /// Set if it asks through a server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) guest: Option<Guest>,
 }
 
 impl Entry {
@@ -83,6 +89,9 @@ pub struct Group {
     count: usize,
     /// In order of arrival; never empty.
     pub readers: Vec<Entry>,
+    /// The acquisition of each native lock that its guests were granted. Empty if there was no state.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) acquisition: Vec<LockId>,
 }
 
 /// One client's sole right to remove the native locks of a group that has ended.
@@ -132,13 +141,20 @@ pub struct Ledger {
     released: Vec<Released>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     busy: Option<Busy>,
+    /// The guest that was last granted the exclusive lock. Only its native locks block anybody.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<Entry>,
+    /// Guests that have lately gone, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    parted: Vec<Parted>,
 }
 
 impl Ledger {
     /// A ledger with nobody in it.
     pub fn new(id: LockId) -> Self {
         let (nonce, group, writer, queue, closing, lapsed, released, busy) = Default::default();
-        Self { id, nonce, group, writer, queue, closing, lapsed, released, busy }
+        let (tenant, parted) = Default::default();
+        Self { id, nonce, group, writer, queue, closing, lapsed, released, busy, tenant, parted }
     }
 
     /// Differs between any two writes, for stores that have no version of their own.
@@ -158,7 +174,7 @@ impl Ledger {
 
     /// Whether nobody holds, waits or closes.
     pub fn is_idle(&self) -> bool {
-        self.entries().next().is_none() && self.closing.is_empty()
+        self.entries().next().is_none() && self.closing.is_empty() && self.tenant.is_none()
     }
 
     pub(crate) fn entry(&self, id: &LockId) -> Option<&Entry> {
@@ -180,9 +196,10 @@ impl Ledger {
         }
     }
 
-    /// Makes every entry's lease at least this long, counted from its last renewal.
+    /// Makes the lease of all who renew at least this long, counted from their last renewal.
     pub(crate) fn stretch(&mut self, length: Duration) {
-        self.entries_mut().for_each(|entry| entry.lease.stretch(length));
+        let renewing = self.entries_mut().filter(|entry| entry.guest.is_none());
+        renewing.for_each(|entry| entry.lease.stretch(length));
     }
 
     fn entries_mut(&mut self) -> impl Iterator<Item = &mut Entry> {
@@ -202,6 +219,7 @@ impl Ledger {
     pub(crate) fn remove(&mut self, id: &LockId) {
         self.group.take_if(|group| group.id == *id);
         self.lapsed.take_if(|lapsed| lapsed.id == *id);
+        self.tenant.take_if(|tenant| tenant.id == *id);
         self.retain(|entry| entry.id != *id);
     }
 
@@ -226,6 +244,7 @@ impl Ledger {
     pub(crate) fn expire(&mut self, now: StoreTime) {
         // One that had not started says nothing about the lock that it was waiting for.
         if let Some(writer) = self.writer.take_if(|writer| writer.expired(now))
+            && writer.guest.is_none()
             && (writer.started || self.lapsed.as_ref().is_none_or(|lapsed| !lapsed.started))
         {
             self.lapsed = Some(writer);
@@ -254,7 +273,8 @@ impl Ledger {
                 self.writer = Some(entry);
                 continue;
             }
-            let new_group = || Group { id: fresh_id(), locks, count: 0, readers: Vec::new() };
+            let (readers, acquisition) = Default::default();
+            let new_group = || Group { id: fresh_id(), locks, count: 0, readers, acquisition };
             let group = self.group.get_or_insert_with(new_group);
             group.readers.push(entry);
             group.count += 1;
@@ -272,7 +292,7 @@ impl Ledger {
         self.closing.retain(|other| other.closer != *closer && !other.lease.expired(lease.renewed));
         for group in groups {
             let taken = self.closing.iter().any(|closing| closing.group == *group);
-            if !taken && self.group_id() != Some(group) {
+            if !taken && !self.is_live(group) {
                 self.closing.push(Closing { group: group.clone(), closer: closer.clone(), lease });
             }
         }

@@ -87,7 +87,8 @@ impl Ledger {
 
     /// Records whether the lock is in use. Call it last, when the holders and closers are settled.
     pub(crate) fn note_use(&mut self, now: StoreTime) {
-        let in_use = self.holders().next().is_some() || !self.closing.is_empty();
+        let in_use =
+            self.holders().chain(&self.tenant).next().is_some() || !self.closing.is_empty();
         if in_use {
             self.busy
                 .get_or_insert(Busy { since: now, free_since: None, pause: None })
@@ -106,7 +107,8 @@ impl Ledger {
         let would_join = |entry: &Entry| {
             self.holds_back(entry) && self.fits(entry) && entry.locks == self.queue[0].locks
         };
-        self.queue.get(..=place).is_some_and(|waiters| waiters.iter().all(would_join))
+        self.tenant.is_none()
+            && self.queue.get(..=place).is_some_and(|waiters| waiters.iter().all(would_join))
     }
 }
 

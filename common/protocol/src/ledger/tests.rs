@@ -22,6 +22,7 @@ pub(super) fn entry(name: &str) -> Entry {
         lease: lease(0),
         locks: vec!["file".into()],
         started: false,
+        guest: None,
     }
 }
 
