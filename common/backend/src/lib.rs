@@ -7,6 +7,7 @@ pub mod adapter;
 mod backend;
 mod conditions;
 mod config;
+pub mod desk;
 mod doctor;
 mod error;
 mod interrupt;

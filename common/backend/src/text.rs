@@ -20,6 +20,18 @@ pub fn escape(text: &str) -> String {
     escaped
 }
 
+/// JSON must escape only some of the characters that a terminal acts on.
+pub fn terminal_safe(json: &serde_json::Value) -> String {
+    let mut text = String::new();
+    for c in json.to_string().chars() {
+        match needs_escape(c) {
+            true => text.push_str(&format!("\\u{:04x}", u32::from(c))),
+            false => text.push(c),
+        }
+    }
+    text
+}
+
 /// Prints the two largest units, as in `45s`, `3m05s` or `2d04h`.
 pub fn format_duration(duration: Duration) -> String {
     let seconds = duration.as_secs();

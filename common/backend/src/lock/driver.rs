@@ -73,7 +73,11 @@ impl Driver {
         self.report.subscribe()
     }
 
-    pub(super) async fn run(mut self, mut action: Action) -> Result<()> {
+    pub(super) fn client(&self) -> &Client {
+        &self.client
+    }
+
+    pub(super) async fn run(&mut self, mut action: Action) -> Result<()> {
         let parts = self.parts.clone();
         let Some(locking) = &parts.locking else { return Ok(()) };
         let mut failure: Option<(Failure, Error)> = None;

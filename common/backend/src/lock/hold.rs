@@ -45,10 +45,10 @@ impl Hold {
         let (client, action) = Client::acquire(options.request(goal, locking)?, seed());
         let id = client.id().clone();
         let (leave, told_to_leave) = oneshot::channel();
-        let driver = Driver::new(parts.clone(), client, options, Some(told_to_leave));
+        let mut driver = Driver::new(parts.clone(), client, options, Some(told_to_leave));
         let (mut reports, writing) = (driver.reports(), driver.writing.clone());
         let span = tracing::debug_span!("lock", state = address, ?goal);
-        let task = tokio::spawn(driver.run(action).instrument(span));
+        let task = tokio::spawn(async move { driver.run(action).await }.instrument(span));
 
         let granted = async { reports.wait_for(|r| r.grant.is_some()).await.ok()?.grant.clone() };
         match with_grace(&interrupt, granted).await? {

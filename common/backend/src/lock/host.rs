@@ -23,7 +23,7 @@ pub async fn on_host<T>(host: Arc<dyn Host>, work: impl Future<Output = T>) -> T
     SIMULATED.scope(host, work).await
 }
 
-pub(super) fn current() -> Arc<dyn Host> {
+pub(crate) fn current() -> Arc<dyn Host> {
     SIMULATED.try_with(Arc::clone).unwrap_or_else(|_| Arc::new(ThisMachine))
 }
 

@@ -8,6 +8,7 @@ pub(crate) mod host;
 mod options;
 mod report;
 pub(crate) mod requests;
+mod visit;
 mod wait;
 
 use std::fmt;
@@ -19,6 +20,7 @@ pub(crate) use self::force::{force_unlock, force_unlock_all};
 use self::hold::Hold;
 pub use self::options::LockOptions;
 pub use self::report::LockReport;
+pub(crate) use self::visit::visit;
 pub use self::wait::{Participant, Wait};
 use crate::adapter::{NativeLock, Parts, Payload};
 use crate::{Error, ErrorKind, LockId, Result, StateReader, Version, state};

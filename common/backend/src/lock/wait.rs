@@ -53,13 +53,12 @@ impl Participant {
     pub(crate) fn from_holder(holder: &Holder, now: StoreTime) -> Self {
         let record = holder.record.clone().unwrap_or_default();
         let age = record.created_time().map(|created| now.since(created));
-        let shared = record.is_shared();
         Self {
             id: holder.printed_id().cloned(),
-            mode: if shared { Mode::Shared } else { Mode::Exclusive },
+            mode: if record.is_shared() { Mode::Shared } else { Mode::Exclusive },
+            reason: record.reason().to_owned(),
             who: record.who,
             operation: record.operation,
-            reason: if shared { String::new() } else { record.info },
             age,
             renewed: None,
             stale: false,

@@ -7,13 +7,13 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use tokio::io::AsyncRead;
 
+use super::edition::HEAD_BYTES;
 use super::outline::Outline;
+use super::placeholder;
 use crate::adapter::Payload;
 use crate::{Error, ErrorKind, Result};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-/// Both tools write the lineage before any value.
-const HEAD_BYTES: u64 = 4096;
 
 /// A whole state, in format 4 or in OpenTofu's encrypted envelope. Cloning is cheap.
 #[derive(Clone)]
@@ -36,10 +36,13 @@ impl StateFile {
     /// Takes in `source`, and fails with [`ErrorKind::Invalid`] unless it is a whole state. `name`
     /// is for messages. A byte-order mark, which stock cannot read, is dropped.
     pub async fn read(source: impl AsyncRead + Send, name: &str) -> Result<Self> {
+        Self::check(Payload::read(source, name).await?, name).await
+    }
+
+    pub(crate) async fn check(mut payload: Payload, name: &str) -> Result<Self> {
         let refuse = |cause: &str| {
             Error::new(ErrorKind::Invalid, format!("{name} is not a state")).because(cause)
         };
-        let mut payload = Payload::read(source, name).await?;
         match payload.slice(0, 3).await?.as_ref() {
             BYTE_ORDER_MARK => payload = splice(&payload, 3, Bytes::new()).await?,
             [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, ..] | [_, 0, ..] => {
@@ -56,19 +59,13 @@ impl StateFile {
 
     /// A state as stock stores it on first use.
     pub(crate) async fn empty() -> Result<Self> {
-        // Every tool that reads format 4 accepts a state from the release that introduced it.
-        let text = format!(
-            "{{\"version\":4,\"terraform_version\":\"0.12.0\",\"serial\":1,\"lineage\":\"{}\",\
-             \"outputs\":{{}},\"resources\":[],\"check_results\":null}}\n",
-            uuid::Uuid::new_v4()
-        );
-        Self::read(text.as_bytes(), "the empty state").await
+        Self::read(placeholder::new().as_bytes(), "the empty state").await
     }
 
     /// A copy that starts a history of its own. An encrypted state keeps its lineage, which is sealed
     /// inside it too, and so does one that has it in an unusual place.
     pub(super) async fn with_new_lineage(&self) -> Result<Self> {
-        let head = self.payload.slice(0, HEAD_BYTES).await?;
+        let head = self.payload.slice(0, HEAD_BYTES as u64).await?;
         let head = head.utf8_chunks().next().map_or("", |chunk| chunk.valid());
         let old = format!("\"{}\"", self.outline.lineage);
         let Some((before, _)) = head.split_once(&old).filter(|_| self.outline.contents.is_some())

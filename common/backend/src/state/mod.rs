@@ -1,9 +1,11 @@
 //! One workspace's state.
 
 mod digest;
+mod edition;
 mod file;
 mod lifecycle;
 mod outline;
+mod placeholder;
 mod push;
 mod read;
 mod transfer;
@@ -13,11 +15,12 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use self::digest::Digests;
+pub(crate) use self::edition::Edition;
 pub use self::file::StateFile;
 pub(crate) use self::lifecycle::{delete_if_idle, delete_objects};
 pub use self::push::Overwrite;
 pub use self::read::StateReader;
-pub(crate) use self::read::read;
+pub(crate) use self::read::{read, read_unchecked};
 pub(crate) use self::transfer::TransferObserver;
 pub(crate) use self::write::{create_placeholder, persistently, write};
 use crate::adapter::{Adapter, Parts};

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
+use super::placeholder;
 use crate::adapter::{Body, DigestCell, Parts, Payload, Stat, StateObject};
 use crate::retry::{Backoff, repeatable, within};
 use crate::{Error, ErrorKind, Result, Version};
@@ -40,6 +41,17 @@ impl StateReader {
         let mut bytes = Vec::new();
         self.copy_to(&mut bytes).await?;
         Ok(bytes)
+    }
+
+    /// `None` if it is the empty state that tflatch stores so that there is something to lock.
+    pub(crate) async fn unless_placeholder(self) -> Result<Option<Self>> {
+        if self.size() != placeholder::size() {
+            return Ok(Some(self));
+        }
+        let stat = self.stat.clone();
+        let bytes = Bytes::from(self.bytes().await?);
+        let is_state = !placeholder::matches(&bytes);
+        Ok(is_state.then(|| Self { stat, body: stream::iter([Ok(bytes)]).boxed() }))
     }
 
     /// Writes the rest of it to `sink`, and flushes that.
@@ -77,7 +89,7 @@ pub(crate) async fn read(parts: &Parts) -> Result<Option<StateReader>> {
 }
 
 /// As for stock, an object of no bytes is no state.
-pub(super) async fn read_unchecked(object: &dyn StateObject) -> Result<Option<StateReader>> {
+pub(crate) async fn read_unchecked(object: &dyn StateObject) -> Result<Option<StateReader>> {
     let address = object.address();
     let found = repeatable(&address, || object.read()).await?;
     let state = found.filter(|(stat, _)| stat.size > 0);

@@ -11,6 +11,7 @@ use std::process::ExitCode;
 use anstyle::{AnsiColor, Style};
 use serde_json::{Value, json};
 use tflatch::{Error, ErrorKind, Result};
+use tflatch_backend::text::terminal_safe;
 
 /// Rises only if a field is removed or changes its meaning.
 const JSON_FORMAT: u32 = 1;
@@ -63,18 +64,6 @@ pub fn error_json(error: &Error) -> Value {
         _ => "other",
     };
     json!({ "kind": kind, "message": error.message(), "hint": error.hint() })
-}
-
-/// JSON must escape only some of the characters that a terminal acts on.
-pub fn terminal_safe(json: &Value) -> String {
-    let mut text = String::new();
-    for c in json.to_string().chars() {
-        match tflatch_backend::text::needs_escape(c) {
-            true => text.push_str(&format!("\\u{:04x}", u32::from(c))),
-            false => text.push(c),
-        }
-    }
-    text
 }
 
 /// Writes a line, with colours only where they are wanted.

@@ -58,7 +58,7 @@ fn wrap(tool: &str, arguments: &[OsString], invocation: Option<Invocation>) -> R
 /// An error as a line of the tool's `-json` stream.
 fn diagnostic(tool: &str, error: &Error) -> String {
     let summary = format!("tflatch: {}", error.message());
-    ui::terminal_safe(&json!({
+    tflatch_backend::text::terminal_safe(&json!({
         "@level": "error",
         "@message": format!("Error: {summary}"),
         "@module": format!("{tool}.ui"),
