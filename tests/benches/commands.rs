@@ -106,17 +106,12 @@ async fn measure(launch: Launch) -> (f64, u64) {
     let mut command = launch.into_command();
     let mut child =
         command.stdout(tempfile::tempfile().unwrap()).stderr(Stdio::null()).spawn().unwrap();
-    let status_file = format!("/proc/{}/status", child.id().unwrap());
-    let mut peak = 0;
+    let (id, mut peak) = (child.id().unwrap(), 0);
     loop {
-        let status = std::fs::read_to_string(&status_file).unwrap_or_default();
-        let kibibytes = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse().ok());
-        peak = kibibytes.unwrap_or(peak);
+        peak = tflatch_tests::process::peak_mebibytes(id).unwrap_or(peak);
         if let Ok(status) = tokio::time::timeout(Duration::from_millis(5), child.wait()).await {
             assert!(status.unwrap().success());
-            return (started.elapsed().as_secs_f64(), peak / 1024);
+            return (started.elapsed().as_secs_f64(), peak);
         }
     }
 }

@@ -6,6 +6,8 @@ pub mod gcs_gateway;
 pub mod process;
 pub mod project;
 pub mod proxy;
+pub mod relay;
+pub mod replica;
 pub mod server;
 pub mod sites;
 pub mod terminal;

@@ -34,6 +34,11 @@ impl Process {
         Pid::from_raw(self.child.id().unwrap().cast_signed())
     }
 
+    /// Its peak resident memory so far.
+    pub fn peak_mebibytes(&self) -> u64 {
+        peak_mebibytes(self.child.id().unwrap()).unwrap()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill(self.pid(), signal).unwrap();
     }
@@ -58,9 +63,9 @@ impl Process {
         let _ = self.child.stdin.as_mut().unwrap().write_all(text.as_ref()).await;
     }
 
-    /// Waits until stdout holds `text`.
-    pub async fn prints(&self, text: &str) {
-        self.wait_for_text(self.stdout.clone(), text).await;
+    /// Waits until stdout holds `text`, and returns it so far.
+    pub async fn prints(&self, text: &str) -> String {
+        self.wait_for_text(self.stdout.clone(), text).await
     }
 
     /// Waits until stderr holds `text`, and returns it so far.
@@ -126,6 +131,13 @@ impl fmt::Display for Process {
         let (stdout, stderr) = (text(&self.stdout), text(&self.stderr));
         write!(f, "{}\n--- stdout\n{stdout}\n--- stderr\n{stderr}", self.description)
     }
+}
+
+/// The peak resident memory of a process that is still running.
+pub fn peak_mebibytes(id: u32) -> Option<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{id}/status")).ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+    Some(line.split_whitespace().next()?.parse::<u64>().ok()? / 1024)
 }
 
 /// Waits until the process has this many children; `None` if it ends. The kernel has no event for that.

@@ -19,6 +19,7 @@ mod conformance;
 mod gcs;
 mod interop;
 mod s3;
+mod serve;
 mod stores;
 mod wrapper;
 
@@ -40,10 +41,15 @@ fn main() -> std::process::ExitCode {
         gcs::trials(),
         interop::trials(),
         s3::trials(),
+        serve::trials(),
         stores::trials(),
         wrapper::trials(),
     ];
-    libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()
+    let mut arguments = Arguments::from_args();
+    // Most of a case's time goes on waiting for a lease, a retry or an emulator.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    arguments.test_threads.get_or_insert((2 * cores).min(16));
+    libtest_mimic::run(&arguments, trials.into_iter().flatten().collect()).exit_code()
 }
 
 fn trial<F: Future<Output = ()>>(name: &[&str], run: impl FnOnce() -> F + Send + 'static) -> Trial {

@@ -10,7 +10,7 @@ const MAX_FILE_BYTES: u64 = 32 << 20;
 
 /// The file's text without a byte-order mark or carriage returns at line ends, or `None` if there is
 /// no such file. Bytes that are not UTF-8, which stock tolerates in comments, become U+FFFD.
-pub(crate) fn read_text(path: &Path) -> Result<Option<String>> {
+pub fn read_text(path: &Path) -> Result<Option<String>> {
     let message = format!("cannot read {}", path.display());
     let invalid = |cause| Error::new(ErrorKind::Invalid, &message).because(cause);
     let mut bytes = Vec::new();

@@ -21,6 +21,7 @@ use std::path::{Path, PathBuf};
 use tflatch_backend::{BackendConfig, DEFAULT_WORKSPACE, Error, Result};
 
 use crate::block::{Block, Declaration};
+pub use crate::file::read_text;
 
 /// A backend's settings, and what a person should know about where they came from.
 #[derive(Debug)]

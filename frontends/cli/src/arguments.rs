@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
+use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -26,6 +27,22 @@ Environment:
 
 Options may also be spelled with one dash, as in Terraform.";
 
+const SERVE_HELP: &str = r#"Examples:
+  tflatch serve --listen 127.0.0.1:7878
+  tflatch serve --config server.toml
+
+A configuration:
+  listen = "0.0.0.0:8443"
+  tls = { certificate = "chain.pem", key = "key.pem" }
+
+  [backends.network]
+  type = "gcs"
+  bucket = "acme-states"
+
+  [users.ci]
+  tokens = ["sha256:…"]
+  roles = { "network/*" = "plan", "network/pr-*" = "write" }"#;
+
 /// Runs Terraform and OpenTofu so that plans share the state lock, and applies take it alone, in
 /// arrival order.
 #[derive(Parser)]
@@ -33,6 +50,14 @@ Options may also be spelled with one dash, as in Terraform.";
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+/// What may come before the name of an external subcommand.
+#[derive(Parser)]
+#[command(name = "tflatch", args_override_self = true)]
+pub struct Options {
     #[command(flatten)]
     pub common: Common,
 }
@@ -98,6 +123,9 @@ pub enum Command {
     /// Check the settings, the permissions and the store
     #[command(after_help = "Example:\n  tflatch doctor --backend-config prod.tfbackend")]
     Doctor,
+    /// Serve states to Terraform's http backend, so that plans share the lock unwrapped
+    #[command(after_help = SERVE_HELP)]
+    Serve(Serve),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(tflatch completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -153,6 +181,25 @@ pub struct Exec {
     pub command: Vec<OsString>,
 }
 
+#[derive(Args)]
+pub struct Serve {
+    /// Listen here; port 0 picks a free one [default: 127.0.0.1:7878]
+    #[arg(long, value_name = "ADDRESS:PORT")]
+    pub listen: Option<SocketAddr>,
+    /// Serve the backends in this file to its users, instead of this directory's backend
+    #[arg(long, value_name = "FILE", conflicts_with = "backend_config")]
+    pub config: Option<PathBuf>,
+    /// How long a plan may hold the lock, from 2s to 24h [default: 1h]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub max_age: Option<Duration>,
+    /// Let Terraform's force-unlock, which sends no id, free whoever holds the lock
+    #[arg(long)]
+    pub allow_blind_unlock: bool,
+    /// Print a token for a user and its hash for the configuration, and exit
+    #[arg(long, conflicts_with_all = ["listen", "config", "max_age", "allow_blind_unlock"])]
+    pub new_token: bool,
+}
+
 #[derive(Subcommand)]
 pub enum Workspace {
     /// List the workspaces
@@ -204,6 +251,22 @@ pub enum State {
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
     parse_duration(text).ok_or("expected a duration such as 30s or 10m")
+}
+
+/// The grammar, with a further section in its help.
+pub fn grammar_with_help(section: String) -> clap::Command {
+    Cli::command().after_help(format!("{section}\n{AFTER_HELP}"))
+}
+
+/// The index of the first argument after the program's name that is no common option or its value.
+pub fn subcommand_position(line: &[OsString]) -> Option<usize> {
+    let mut takes_value = HashMap::new();
+    collect_options(&Options::command(), &mut takes_value);
+    let mut position = 1;
+    while let Some((name, value)) = split_option(line.get(position)?) {
+        position += if *takes_value.get(name)? && value.is_none() { 2 } else { 1 };
+    }
+    Some(position)
 }
 
 /// Rewrites Terraform's spellings, `-force` and `-force=true`, as `--force`. As there, a later

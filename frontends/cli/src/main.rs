@@ -28,10 +28,13 @@ fn main() -> ExitCode {
 }
 
 /// Runs `work` to its end, with logging as `TFLATCH_LOG` asks.
-fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+fn block_on<T>(
+    mut runtime: tokio::runtime::Builder,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
     variables::start_logging()?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(|cause| Error::io("cannot start", &cause))?;
+    let runtime =
+        runtime.enable_all().build().map_err(|cause| Error::io("cannot start", &cause))?;
     let result = runtime.block_on(work);
     // A name lookup that has timed out may still occupy a thread.
     runtime.shutdown_background();

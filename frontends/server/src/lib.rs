@@ -1,1 +1,28 @@
-//! Server.
+//! Serves tflatch's backends to the `http` backend of Terraform and OpenTofu.
+//!
+//! This crate serves the `tflatch` command. Programs should depend on `tflatch` instead.
+
+mod audit;
+mod body;
+mod config;
+mod connection;
+mod desks;
+mod guard;
+mod limits;
+mod locking;
+mod metrics;
+mod operations;
+mod refusal;
+mod routes;
+mod server;
+mod setup;
+mod states;
+mod tab;
+mod target;
+mod tls;
+mod users;
+
+pub use server::Server;
+pub use setup::Setup;
+pub use tab::Leftover;
+pub use users::Token;

@@ -49,6 +49,17 @@ where
     (site, store, gateway)
 }
 
+pub fn blob_error(status: u16, code: &str) -> Response {
+    let body = format!(
+        "\u{feff}<?xml version=\"1.0\" encoding=\"utf-8\"?><Error><Code>{code}</Code>\
+         <Message>The gateway says no.\nRequestId:1</Message>\
+         <AuthenticationErrorDetail>signed-secret</AuthenticationErrorDetail></Error>"
+    );
+    let mut answer = response(status, body);
+    answer.headers_mut().insert("x-ms-error-code", code.parse().unwrap());
+    answer
+}
+
 /// One site's blobs. Its own requests carry a SAS, so they share no code with tflatch's signing.
 #[derive(Clone)]
 pub struct Store {

@@ -105,8 +105,9 @@ impl Site {
         assert_eq!(self.raw.native_locks(workspace).await, Vec::<String>::new());
         let Some(ledger) = self.raw.ledger(workspace).await else { return };
         let ledger: Value = serde_json::from_slice(&ledger).unwrap();
-        let parts = ["group", "writer", "queue", "closing"].map(|part| ledger[part].to_string());
-        assert_eq!(parts, ["null", "null", "[]", "[]"]);
+        let parts =
+            ["group", "writer", "tenant", "queue", "closing"].map(|part| ledger[part].to_string());
+        assert_eq!(parts, ["null", "null", "null", "[]", "[]"]);
     }
 }
 

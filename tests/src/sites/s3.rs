@@ -9,7 +9,7 @@ use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 use serde_json::json;
 
 use super::{Raw, Site, settings};
-use crate::server::{Request, Server, forward};
+use crate::server::{Request, Response, Server, forward, response};
 use crate::{required_variable, unique_name};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -102,6 +102,15 @@ pub async fn site(service: Service, locks: Locks) -> Site {
         raw: Box::new(store.clone()),
     };
     if store.has_table { site.with("dynamodb_table", service.table) } else { site }
+}
+
+/// Sends all of the site's requests to `url`.
+pub fn at(site: Site, url: &str) -> Site {
+    site.with("endpoints", json!({ "s3": url, "dynamodb": url }))
+}
+
+pub fn s3_error(status: u16, code: &str, message: &str) -> Response {
+    response(status, format!("<Error><Code>{code}</Code><Message>{message}</Message></Error>"))
 }
 
 /// One site's objects and items.

@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 use tflatch_tests::proxy::host;
 use tflatch_tests::server::{Request, Response, response};
 use tflatch_tests::sites::Site;
-use tflatch_tests::sites::azurerm::{Store, behind};
+use tflatch_tests::sites::azurerm::{Store, behind, blob_error};
 
-use super::{blob_error, field, fixture, header, parameter};
+use super::{field, fixture, header, parameter};
 
 pub const TENANT: &str = "dummy-tenant";
 pub const CLIENT: &str = "dummy-client";

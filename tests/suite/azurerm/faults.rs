@@ -8,11 +8,10 @@ use std::time::Instant;
 use tflatch::ErrorKind;
 use tflatch_tests::assert_mentions;
 use tflatch_tests::server::Request;
-use tflatch_tests::sites::azurerm::{METADATA_HOST, behind};
+use tflatch_tests::sites::azurerm::{METADATA_HOST, behind, blob_error};
 
 use super::{
-    Log, blob_error, failure_to_lock, header, intercepted, is_for_state, operation, plain,
-    with_variable,
+    Log, failure_to_lock, header, intercepted, is_for_state, operation, plain, with_variable,
 };
 use crate::Case;
 use crate::conformance::{EMPTY, at_once, contents, existing, store};

@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex};
 use libtest_mimic::Trial;
 use tflatch::Error;
 use tflatch_tests::eventually;
-use tflatch_tests::server::{Request, Response, response};
+use tflatch_tests::server::{Request, Response};
 use tflatch_tests::sites::Site;
 use tflatch_tests::sites::azurerm::{Store, behind};
 
@@ -83,17 +83,6 @@ fn is_for_state(request: &Request) -> bool {
 fn operation(request: &Request) -> String {
     let (part, action) = (parameter(request, "comp"), header(request, "x-ms-lease-action"));
     format!("{} {part} {action}", request.method()).trim().to_owned()
-}
-
-pub fn blob_error(status: u16, code: &str) -> Response {
-    let body = format!(
-        "\u{feff}<?xml version=\"1.0\" encoding=\"utf-8\"?><Error><Code>{code}</Code>\
-         <Message>The gateway says no.\nRequestId:1</Message>\
-         <AuthenticationErrorDetail>signed-secret</AuthenticationErrorDetail></Error>"
-    );
-    let mut answer = response(status, body);
-    answer.headers_mut().insert("x-ms-error-code", code.parse().unwrap());
-    answer
 }
 
 fn with_variable(mut site: Site, name: &str, value: impl Into<String>) -> Site {

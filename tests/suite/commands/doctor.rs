@@ -8,12 +8,12 @@ use tflatch_tests::assert_mentions;
 use tflatch_tests::project::Project;
 use tflatch_tests::proxy::Proxy;
 use tflatch_tests::server::{Request, Response, Server, forward};
-use tflatch_tests::sites::s3::{Locks, Service, Store, site};
+use tflatch_tests::sites::s3::{Locks, Service, Store, at, s3_error, site};
 use tflatch_tests::sites::{Site, local};
 
 use super::{directory, on_s3};
 use crate::conformance::{EMPTY, at_once, existing};
-use crate::s3::faults::{at, behind, deny, s3_error};
+use crate::s3::faults::{behind, deny};
 
 pub fn trials() -> Vec<Trial> {
     let trials = [

@@ -8,12 +8,12 @@ use tflatch_tests::assert_mentions;
 use tflatch_tests::process::Process;
 use tflatch_tests::project::Project;
 use tflatch_tests::sites::Site;
-use tflatch_tests::sites::s3::Locks;
+use tflatch_tests::sites::s3::{Locks, s3_error};
 
 use super::{directory, on_s3};
 use crate::conformance::{EMPTY, at_once, existing, store};
 use crate::interop::{APPLY, PATIENT_PLAN, printed_id};
-use crate::s3::faults::{behind, deny, s3_error};
+use crate::s3::faults::{behind, deny};
 
 pub fn trials() -> Vec<Trial> {
     let trials = [

@@ -1,9 +1,10 @@
 //! tflatch's own commands. Unless a case says otherwise, there is no Terraform and no `init`.
 
 mod doctor;
+mod external;
 mod locks;
 mod output;
-mod state;
+pub mod state;
 mod unlock;
 mod workspace;
 
@@ -18,6 +19,7 @@ use tflatch_tests::sites::{Site, s3};
 pub fn trials() -> Vec<Trial> {
     let modules = [
         doctor::trials,
+        external::trials,
         locks::trials,
         output::trials,
         state::trials,
@@ -28,11 +30,11 @@ pub fn trials() -> Vec<Trial> {
 }
 
 /// A directory with the site's backend block.
-fn directory(site: Site) -> Project {
+pub fn directory(site: Site) -> Project {
     Project::new(site, Tool::Tofu)
 }
 
-async fn on_s3(locks: s3::Locks) -> Site {
+pub async fn on_s3(locks: s3::Locks) -> Site {
     s3::site(s3::Service::main(), locks).await
 }
 

@@ -37,7 +37,15 @@ async fn snapshot(name: &str, project: &Project, lines: &[&str]) {
 }
 
 async fn help((): ()) {
-    let lines = ["-help", "locks --help", "force-unlock -h", "exec -h", "workspace -h", "state -h"];
+    let lines = [
+        "-help",
+        "locks --help",
+        "force-unlock -h",
+        "exec -h",
+        "workspace -h",
+        "state -h",
+        "serve -h",
+    ];
     snapshot("help", &directory(local::site().await), &lines).await;
 }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tflatch_tests::assert_mentions;
 use tflatch_tests::project::{Project, Tool};
 use tflatch_tests::server::response;
-use tflatch_tests::sites::s3::{self, Locks, Service};
+use tflatch_tests::sites::s3::{self, Locks, Service, s3_error};
 use tflatch_tests::sites::{Site, local};
 use tflatch_tests::unique_name;
 
@@ -15,7 +15,7 @@ use super::state::state_with;
 use super::{directory, on_s3};
 use crate::conformance::{EMPTY, at_once, existing, store};
 use crate::interop::APPLY;
-use crate::s3::faults::{behind, s3_error};
+use crate::s3::faults::behind;
 
 pub fn trials() -> Vec<Trial> {
     let trials = [

@@ -15,10 +15,9 @@ use tflatch::{BackendConfig, Error};
 use tflatch_tests::eventually;
 use tflatch_tests::server::{Request, Response, Server, forward, response};
 use tflatch_tests::sites::Site;
-use tflatch_tests::sites::s3::{Locks, Service, site};
+use tflatch_tests::sites::s3::{Locks, Service, s3_error, site};
 use tokio::sync::watch;
 
-use super::faults::s3_error;
 use crate::conformance::at_once;
 
 /// The account of every key.

@@ -3,11 +3,10 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use serde_json::json;
 use tflatch::{Error, ErrorKind};
-use tflatch_tests::server::{Request, Response, Server, forward, response};
+use tflatch_tests::server::{Request, Response, Server, forward};
 use tflatch_tests::sites::Site;
-use tflatch_tests::sites::s3::{Locks, Service, site};
+use tflatch_tests::sites::s3::{Locks, Service, at, s3_error, site};
 use tflatch_tests::{assert_mentions, eventually};
 
 use crate::Case;
@@ -40,14 +39,6 @@ pub async fn behind(
     })
     .await;
     (at(site, gateway.url()), gateway)
-}
-
-pub fn at(site: Site, url: &str) -> Site {
-    site.with("endpoints", json!({ "s3": url, "dynamodb": url }))
-}
-
-pub fn s3_error(status: u16, code: &str, message: &str) -> Response {
-    response(status, format!("<Error><Code>{code}</Code><Message>{message}</Message></Error>"))
 }
 
 /// However long the timeout, a broken store is reported, not waited for.

@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 use tflatch::{Deletion, ErrorKind};
 use tflatch_tests::assert_mentions;
 use tflatch_tests::server::{Request, Server, forward};
-use tflatch_tests::sites::s3::{Locks, Service, Store, site};
+use tflatch_tests::sites::s3::{Locks, Service, Store, at, site};
 
-use super::faults::{at, behind};
+use super::faults::behind;
 use crate::Case;
 use crate::conformance::{EMPTY, at_once, contents, existing, store};
 

@@ -8,10 +8,9 @@ use tflatch::ErrorKind;
 use tflatch_tests::assert_mentions;
 use tflatch_tests::proxy::Proxy;
 use tflatch_tests::server::{Request, Server, response};
-use tflatch_tests::sites::s3::Locks;
+use tflatch_tests::sites::s3::{Locks, s3_error};
 
 use super::aws::{Aws, ROLE, assert_no_secret, lock_once};
-use super::faults::s3_error;
 use crate::Case;
 use crate::conformance::existing;
 

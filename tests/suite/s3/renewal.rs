@@ -6,12 +6,11 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tflatch::{ErrorKind, SharedLock};
 use tflatch_tests::server::{Server, response};
-use tflatch_tests::sites::s3::Locks;
+use tflatch_tests::sites::s3::{Locks, s3_error};
 use tflatch_tests::{assert_mentions, eventually};
 use tokio::sync::Notify;
 
 use super::aws::{Aws, Call, ROLE, assert_no_secret, keys, lock_once, sts_error};
-use super::faults::s3_error;
 use crate::Case;
 use crate::conformance::{EMPTY, at_once};
 

@@ -8,10 +8,9 @@ use serde_json::{Value, json};
 use tflatch::{Deletion, ErrorKind};
 use tflatch_tests::assert_mentions;
 use tflatch_tests::server::response;
-use tflatch_tests::sites::s3::{Locks, Service, site};
+use tflatch_tests::sites::s3::{Locks, Service, s3_error, site};
 
 use super::aws::{Aws, Call, lock_once};
-use super::faults::s3_error;
 use crate::Case;
 use crate::conformance::{EMPTY, at_once, contents, store};
 

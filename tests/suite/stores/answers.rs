@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use libtest_mimic::Trial;
 use tflatch::{Deletion, ErrorKind};
+use tflatch_tests::relay::{Call, Cloud, Relay};
 use tflatch_tests::server::{Response, Server, response};
 use tflatch_tests::sites::Site;
 use tflatch_tests::sites::s3::Locks;
@@ -14,7 +15,6 @@ use tokio::sync::mpsc;
 use tokio_rustls::LazyConfigAcceptor;
 
 use super::on;
-use super::relay::{Call, Cloud, Relay};
 use crate::conformance::{EMPTY, at_once, contents, existing, patiently, store};
 
 pub fn trials() -> Vec<Trial> {

@@ -7,10 +7,10 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use libtest_mimic::Trial;
 use tflatch_tests::eventually;
+use tflatch_tests::relay::{Call, Cloud, Relay};
 use tflatch_tests::sites::s3::Locks;
 use tokio::sync::watch;
 
-use super::relay::{Call, Cloud, Relay};
 use crate::conformance::{EMPTY, at_once, store};
 
 const SIZE: usize = 300_000_000;

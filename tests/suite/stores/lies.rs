@@ -9,12 +9,12 @@ use libtest_mimic::Trial;
 use tflatch::{Deletion, Error, ErrorKind, Result, Verdict};
 use tflatch_tests::assert_mentions;
 use tflatch_tests::project::{Project, Tool};
+use tflatch_tests::relay::Condition::{Absent, Matches};
+use tflatch_tests::relay::{Call, Cloud, Condition, Relay};
 use tflatch_tests::sites::s3::{Locks, Service, Store};
 use tflatch_tests::sites::{Site, gcs};
 
 use super::on;
-use super::relay::Condition::{Absent, Matches};
-use super::relay::{Call, Cloud, Condition, Relay};
 use crate::conformance::{EMPTY, at_once};
 
 const BOTH: Cloud = Cloud::S3(Locks::Both);

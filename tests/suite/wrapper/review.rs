@@ -7,13 +7,14 @@ use nix::sys::signal::Signal;
 use tflatch_tests::assert_mentions;
 use tflatch_tests::process::Process;
 use tflatch_tests::project::{Launch, Project, Tool};
+use tflatch_tests::sites::s3::s3_error;
 use tflatch_tests::sites::{local, s3};
 
 use super::drop_in::PLAN_ENCRYPTION;
 use super::on_s3;
 use crate::conformance::at_once;
 use crate::interop::APPLY;
-use crate::s3::faults::{behind, s3_error};
+use crate::s3::faults::behind;
 
 pub fn trials() -> Vec<Trial> {
     let mut trials =

@@ -12,13 +12,13 @@ use tflatch_tests::gate::Gate;
 use tflatch_tests::process::Process;
 use tflatch_tests::project::{Launch, Project, Tool};
 use tflatch_tests::server::{Request, Server, client, forward};
+use tflatch_tests::sites::s3::at;
 use tflatch_tests::sites::{local, s3};
 use tflatch_tests::{assert_mentions, eventually};
 
 use super::on_s3;
 use crate::conformance::{EMPTY, at_once, contents, patiently};
 use crate::interop::{APPLY, PATIENT_APPLY};
-use crate::s3::faults::at;
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = crate::with_each_tool(cases![

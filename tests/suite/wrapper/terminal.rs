@@ -6,6 +6,7 @@ use libtest_mimic::Trial;
 use tflatch_tests::gate::Gate;
 use tflatch_tests::project::{Project, Tool, tflatch_path};
 use tflatch_tests::server::{Request, Server, forward};
+use tflatch_tests::sites::s3::at;
 use tflatch_tests::sites::{local, s3};
 use tflatch_tests::terminal::Terminal;
 use tflatch_tests::{assert_mentions, eventually};
@@ -15,7 +16,6 @@ use super::signals::{
     SIGNAL_PRINTER, add_slow_resource, assert_saved_the_first_resource, with_stand_in,
 };
 use crate::conformance::{EMPTY, patiently};
-use crate::s3::faults::at;
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = crate::with_each_tool(cases![

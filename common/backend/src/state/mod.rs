@@ -38,7 +38,7 @@ use crate::{
 #[derive(Clone)]
 pub struct State {
     adapter: Arc<dyn Adapter>,
-    workspace: Workspace,
+    pub(crate) workspace: Workspace,
     observer: Option<TransferObserver>,
     /// Whether a ledger may be created without proof that the store enforces conditions.
     trusts_store: bool,

@@ -56,3 +56,15 @@ fn a_command_to_run_is_never_rewritten() {
         assert_eq!((exec.command, exec.shared, cli.common.json), (words, true, true));
     });
 }
+
+#[test]
+fn a_subcommand_is_found_after_common_options_and_their_values() {
+    let position =
+        |line: &str| subcommand_position(&line.split(' ').map(Into::into).collect::<Vec<_>>());
+    assert_eq!(position("tflatch backup --json"), Some(1));
+    assert_eq!(position("tflatch -json --chdir backup -workspace=a backup -x"), Some(5));
+    for line in ["tflatch", "tflatch --chdir backup", "tflatch --help backup", "tflatch -- backup"]
+    {
+        assert_eq!(position(line), None, "{line}");
+    }
+}

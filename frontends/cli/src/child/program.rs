@@ -72,6 +72,11 @@ impl Program {
         Ok(Self { path, trail: None })
     }
 
+    /// One that is still found after a change of directory.
+    pub fn anchored(self) -> Option<Self> {
+        Some(Self { path: std::path::absolute(&self.path).ok()?, ..self })
+    }
+
     /// Whether this call came from another tflatch, which has already done any locking.
     pub fn is_relayed(&self) -> bool {
         self.trail.as_ref().is_some_and(|trail| trail.len() > 1)

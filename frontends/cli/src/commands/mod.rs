@@ -1,8 +1,10 @@
 //! tflatch's own commands. They need neither Terraform nor `init`.
 
 mod doctor;
+mod external;
 mod hold;
 mod locks;
+mod serve;
 mod state;
 pub mod unlock;
 mod workspace;
@@ -10,19 +12,22 @@ mod workspace;
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{CommandFactory, Parser};
 use serde_json::json;
 use tflatch::{Backend, BackendConfig, Error, ErrorKind, LockOptions, Result, State};
 use tflatch_config::Workdir;
+use tokio::runtime::Builder;
 
-use crate::arguments::{self, Cli, Command, Common};
+use self::external::External;
+use crate::arguments::{self, Cli, Command, Common, Options};
 use crate::child::Signals;
 use crate::ui::{self, Output, stderr};
 use crate::{holds, variables};
 
-pub fn run(arguments: Vec<OsString>) -> ExitCode {
-    let arguments = arguments::with_two_dashes(arguments);
+pub fn run(line: Vec<OsString>) -> ExitCode {
+    let arguments = arguments::with_two_dashes(line.clone());
     // Looked for by hand, so that they also govern a complaint about the other arguments.
     let has =
         |flag: &str| arguments.iter().take_while(|argument| *argument != "--").any(|a| a == flag);
@@ -30,11 +35,35 @@ pub fn run(arguments: Vec<OsString>) -> ExitCode {
     if has("--no-color") {
         anstream::ColorChoice::Never.write_global();
     }
-    let result = match Cli::try_parse_from(&arguments) {
-        Ok(Cli { command, common }) => crate::block_on(dispatch(command, common, output)),
-        Err(outcome) => usage(&outcome, output),
+    let outcome = match External::find(&line) {
+        Some(external) => run_external(&external, output),
+        None => run_built_in(&arguments, output),
     };
+    let result = outcome.unwrap_or_else(|complaint| usage(&complaint, output));
     result.unwrap_or_else(|error| output.fail(&error))
+}
+
+fn run_external(external: &External, output: Output) -> clap::error::Result<Result<ExitCode>> {
+    let own_arguments = arguments::with_two_dashes(external.own_arguments.to_vec());
+    let Options { common } = Options::try_parse_from(own_arguments)?;
+    let work = async { external.run(&Context::enter(common, output)?).await };
+    Ok(crate::block_on(Builder::new_current_thread(), work))
+}
+
+fn run_built_in(arguments: &[OsString], output: Output) -> clap::error::Result<Result<ExitCode>> {
+    // Only help needs the search of `PATH`.
+    let with_externals = |complaint| {
+        let grammar = external::help().map(arguments::grammar_with_help);
+        grammar
+            .and_then(|grammar| grammar.try_get_matches_from(arguments).err())
+            .unwrap_or(complaint)
+    };
+    let Cli { command, common } = Cli::try_parse_from(arguments).map_err(with_externals)?;
+    let runtime = match command {
+        Command::Serve(_) => Builder::new_multi_thread(),
+        _ => Builder::new_current_thread(),
+    };
+    Ok(crate::block_on(runtime, async { dispatch(command, Context::enter(common, output)?).await }))
 }
 
 fn usage(outcome: &clap::Error, output: Output) -> Result<ExitCode> {
@@ -48,15 +77,8 @@ fn usage(outcome: &clap::Error, output: Output) -> Result<ExitCode> {
     Ok(if printed && !outcome.use_stderr() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-async fn dispatch(command: Command, common: Common, output: Output) -> Result<ExitCode> {
-    if let Some(directory) = &common.chdir {
-        std::env::set_current_dir(directory).map_err(|cause| {
-            Error::io(format!("cannot enter {}", directory.display()), &cause)
-                .with_hint("Check --chdir.")
-        })?;
-    }
-    let workdir = Workdir::new(".", |name| std::env::var_os(name));
-    let context = Context { common, workdir, output };
+async fn dispatch(command: Command, context: Context) -> Result<ExitCode> {
+    let output = context.output;
     let succeeded = |()| ExitCode::SUCCESS;
     match command {
         Command::Locks(arguments) => locks::run(&context, &arguments).await,
@@ -68,6 +90,7 @@ async fn dispatch(command: Command, common: Common, output: Output) -> Result<Ex
         Command::Workspace(command) => workspace::run(&context, command).await.map(succeeded),
         Command::State(command) => state::run(&context, command).await.map(succeeded),
         Command::Doctor => doctor::run(&context).await,
+        Command::Serve(arguments) => serve::run(&context, &arguments).await.map(succeeded),
         Command::Completions { shell } => completions(shell, output).map(succeeded),
         Command::Terraform(_) | Command::Tofu(_) => Err(Error::new(
             ErrorKind::Invalid,
@@ -92,6 +115,16 @@ struct Context {
 }
 
 impl Context {
+    fn enter(common: Common, output: Output) -> Result<Self> {
+        if let Some(directory) = &common.chdir {
+            std::env::set_current_dir(directory).map_err(|cause| {
+                Error::io(format!("cannot enter {}", directory.display()), &cause)
+                    .with_hint("Check --chdir.")
+            })?;
+        }
+        Ok(Self { common, workdir: Workdir::new(".", |name| std::env::var_os(name)), output })
+    }
+
     fn config(&self) -> Result<BackendConfig> {
         let found = self.workdir.find_backend(&self.common.backend_config)?;
         found.warning.iter().for_each(stderr::warning);
@@ -112,6 +145,10 @@ impl Context {
         Ok(self.backend().await?.state(&self.workspace()?)?.on_transfer(ui::progress::transfer()))
     }
 
+    fn lock_timeout(&self) -> Result<Duration> {
+        self.common.lock_timeout.map_or_else(variables::lock_timeout, Ok)
+    }
+
     async fn prepare_to_write(&self, state: &State) -> Result<(LockOptions, Signals)> {
         holds::refuse_nested_writer(state).await?;
         self.prepare_to_lock(state)
@@ -119,7 +156,7 @@ impl Context {
 
     /// From here on an interrupt no longer ends the process, but the wait.
     fn prepare_to_lock(&self, state: &State) -> Result<(LockOptions, Signals)> {
-        let timeout = self.common.lock_timeout.map_or_else(variables::lock_timeout, Ok)?;
+        let timeout = self.lock_timeout()?;
         let signals = Signals::listen()?;
         let options = variables::lock_options()?.timeout(timeout).interrupt(signals.interrupt());
         Ok((options.on_wait(stderr::waiting(state.address())), signals))

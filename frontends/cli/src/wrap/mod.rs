@@ -48,7 +48,8 @@ fn wrap(tool: &str, arguments: &[OsString], invocation: Option<Invocation>) -> R
         reviews: variables::reviews()?,
         program,
     };
-    match crate::block_on(wrapper.run(&invocation))? {
+    match crate::block_on(tokio::runtime::Builder::new_current_thread(), wrapper.run(&invocation))?
+    {
         Outcome::Ran(status) => Ok(child::exit_like(status)),
         Outcome::Unlocked => Ok(ExitCode::SUCCESS),
         Outcome::NotOurs => Err(Job::new(&wrapper.program, arguments).exec()),

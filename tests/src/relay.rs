@@ -5,16 +5,15 @@ use std::sync::{Arc, Mutex};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde_json::{Value, json};
-use tflatch_tests::eventually;
-use tflatch_tests::gcs_gateway::{self, parameter};
-use tflatch_tests::proxy::{Proxy, host};
-use tflatch_tests::server::{Request, Response, Server, forward, response};
-use tflatch_tests::sites::s3::{Locks, Service};
-use tflatch_tests::sites::{Site, azurerm, gcs, s3};
 use tokio::sync::oneshot;
 
-use crate::azurerm::blob_error;
-use crate::s3::faults::{at, s3_error};
+use crate::eventually;
+use crate::gcs_gateway::{self, parameter};
+use crate::proxy::{Proxy, host};
+use crate::server::{Request, Response, Server, forward, response};
+use crate::sites::azurerm::blob_error;
+use crate::sites::s3::{Locks, Service, at, s3_error};
+use crate::sites::{Site, azurerm, gcs, s3};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Cloud {
@@ -284,6 +283,18 @@ impl Relay {
 
     pub fn ignore(&self, conditions: &'static [Condition]) {
         self.handle(move |call| async move { call.ignoring(conditions).forward().await });
+    }
+
+    /// Makes the store seem this far away.
+    pub fn delay(&self, latency: std::time::Duration) {
+        let before = self.handler.lock().unwrap().clone();
+        self.handle(move |call| {
+            let before = before.clone();
+            async move {
+                tokio::time::sleep(latency).await;
+                before(call).await
+            }
+        });
     }
 
     pub fn pass_all(&self) {

@@ -1,0 +1,136 @@
+//! Taking in a request's body, within the limits.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use axum::body::{Body, BodyDataStream, HttpBody};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use http::{HeaderMap, StatusCode};
+use md5::{Digest, Md5};
+use tflatch::{Error, ErrorKind};
+use tflatch_backend::desk::Upload;
+use tokio::time::{Instant, timeout_at};
+
+use crate::limits::{LOCK_BYTES, MIN_BYTES_PER_SECOND, STALL_TIME};
+use crate::refusal::Refusal;
+
+/// A lock record, or nothing.
+pub(crate) async fn small(headers: &HeaderMap, body: Body) -> Result<Vec<u8>, Refusal> {
+    let (md5, mut intake) = (content_md5(headers)?, Intake::new(body, LOCK_BYTES)?);
+    let mut bytes = Vec::new();
+    while let Some(chunk) = intake.next().await? {
+        bytes.extend_from_slice(&chunk);
+    }
+    match md5.is_none_or(|md5| md5 == *Md5::digest(&bytes)) {
+        true => Ok(bytes),
+        false => {
+            Err(Refusal::bad_request("the body does not match its Content-MD5. Send it again."))
+        }
+    }
+}
+
+/// A whole state.
+pub(crate) async fn state(headers: &HeaderMap, body: Body, limit: u64) -> Result<Upload, Refusal> {
+    let (md5, intake) = (content_md5(headers)?, Intake::new(body, limit)?);
+    // The client's own fault has a status, which the library's error cannot carry.
+    let fault = Mutex::new(None);
+    let chunks = stream::try_unfold(intake, async |mut intake| match intake.next().await {
+        Ok(chunk) => Ok(chunk.map(|chunk| (chunk, intake))),
+        Err(refusal) => {
+            *fault.lock().unwrap_or_else(PoisonError::into_inner) = Some(refusal);
+            Err(Error::new(ErrorKind::Invalid, "cannot read the body"))
+        }
+    });
+    let received = Upload::receive(chunks, md5).await;
+    let fault = fault.into_inner().unwrap_or_else(PoisonError::into_inner);
+    received.map_err(|error| match error.kind() {
+        ErrorKind::Invalid => fault.unwrap_or_else(|| Refusal::bad_request(error)),
+        _ => Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error),
+    })
+}
+
+fn content_md5(headers: &HeaderMap) -> Result<Option<[u8; 16]>, Refusal> {
+    let decode = |value| {
+        let digest = BASE64_STANDARD.decode(value).ok().and_then(|digest| digest.try_into().ok());
+        digest.ok_or_else(|| {
+            Refusal::bad_request("Content-MD5 is malformed. Send 16 bytes in base64.")
+        })
+    };
+    headers.get("content-md5").map(decode).transpose()
+}
+
+struct Intake {
+    chunks: BodyDataStream,
+    limit: u64,
+    received: u64,
+    started: Instant,
+}
+
+impl Intake {
+    fn new(body: Body, limit: u64) -> Result<Self, Refusal> {
+        let announced = body.size_hint().lower();
+        let intake =
+            Self { chunks: body.into_data_stream(), limit, received: 0, started: Instant::now() };
+        intake.allow(announced).map(|()| intake)
+    }
+
+    fn allow(&self, length: u64) -> Result<(), Refusal> {
+        if length <= self.limit {
+            return Ok(());
+        }
+        let reason =
+            format!("the body is over the limit of {} bytes. Nothing was stored.", self.limit);
+        Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, reason))
+    }
+
+    async fn next(&mut self) -> Result<Option<Bytes>, Refusal> {
+        let earned = Duration::from_secs(self.received / MIN_BYTES_PER_SECOND);
+        let deadline = Instant::now().min(self.started + earned) + STALL_TIME;
+        let chunk = timeout_at(deadline, self.chunks.next()).await.map_err(|_| {
+            Refusal::new(
+                StatusCode::REQUEST_TIMEOUT,
+                "the body came too slowly. Nothing was stored.",
+            )
+        })?;
+        let chunk = chunk.transpose().map_err(|_| {
+            Refusal::bad_request("the body is cut short or malformed. Nothing was stored.")
+        })?;
+        self.received += chunk.as_ref().map_or(0, |chunk| chunk.len() as u64);
+        self.allow(self.received).map(|()| chunk)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use super::*;
+
+    /// How long a body of `count` pieces of `size` bytes, `gap` seconds apart, lasts, and its status.
+    async fn outcome(count: usize, size: usize, gap: u64) -> (u64, u16) {
+        let piece = move |_| async move {
+            tokio::time::sleep(Duration::from_secs(gap)).await;
+            Ok::<_, Infallible>(Bytes::from(vec![b' '; size]))
+        };
+        let body = Body::from_stream(stream::iter(0..count).then(piece));
+        let mut intake = Intake::new(body, 10 << 20).unwrap();
+        let status = loop {
+            match intake.next().await {
+                Ok(Some(_)) => {}
+                Ok(None) => break 200,
+                Err(refusal) => break refusal.status.as_u16(),
+            }
+        };
+        (intake.started.elapsed().as_secs(), status)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_link_is_served_and_a_trickle_a_stall_or_a_flood_is_not() {
+        assert_eq!(outcome(100, 64 << 10, 10).await, (1000, 200));
+        assert_eq!(outcome(100, 1, 2).await, (15, 408));
+        assert_eq!(outcome(100, 1 << 20, 16).await, (15, 408));
+        assert_eq!(outcome(100, 1 << 20, 1).await, (11, 413));
+    }
+}

@@ -1,0 +1,145 @@
+//! The desk of each state that is in use.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tflatch::{Backend, DEFAULT_WORKSPACE, Result, State};
+use tflatch_backend::desk::{Desk, Rules};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
+
+use crate::limits;
+use crate::refusal::Refusal;
+use crate::setup::UNNAMED;
+use crate::target::Target;
+
+/// Past this many, the idle desks go, however lately they were used.
+const MAX_DESKS: usize = 10_000;
+/// How long the metrics cover a state whose lock is free.
+const WATCHED_FOR: Duration = Duration::from_secs(10 * 60);
+
+pub(crate) struct Desks {
+    stores: BTreeMap<String, Store>,
+    rules: Arc<Rules>,
+    open: Mutex<HashMap<Target, Open>>,
+}
+
+struct Store {
+    backend: Box<dyn Backend>,
+    reads: Turns,
+    writes: Turns,
+}
+
+struct Open {
+    desk: Arc<Desk>,
+    used: Instant,
+}
+
+impl Open {
+    fn can_go(&self) -> bool {
+        Arc::strong_count(&self.desk) == 1 && self.desk.is_idle()
+    }
+}
+
+/// Bounds the transfers with one store.
+#[derive(Clone)]
+pub(crate) struct Turns(Arc<Semaphore>);
+
+impl Turns {
+    pub(crate) async fn take(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        let turn = tokio::time::timeout(limits::TURN_TIME, self.0.clone().acquire_owned()).await;
+        turn.ok().and_then(Result::ok).ok_or_else(|| Refusal::unavailable("the store is too busy"))
+    }
+}
+
+impl Desks {
+    /// Fails if a backend's settings ask for no locking.
+    pub(crate) fn new(
+        backends: BTreeMap<String, Box<dyn Backend>>,
+        rules: Arc<Rules>,
+    ) -> Result<Self> {
+        let store = |(name, backend): (String, Box<dyn Backend>)| {
+            Desk::new(backend.state(DEFAULT_WORKSPACE)?, rules.clone())?;
+            let [reads, writes] = [limits::CONCURRENT_READS, limits::CONCURRENT_WRITES]
+                .map(|count| Turns(Arc::new(Semaphore::new(count))));
+            Ok((name, Store { backend, reads, writes }))
+        };
+        let stores = backends.into_iter().map(store).collect::<Result<_>>()?;
+        Ok(Self { stores, rules, open: Mutex::default() })
+    }
+
+    pub(crate) fn backend_names(&self) -> impl Iterator<Item = &str> {
+        self.stores.keys().map(String::as_str)
+    }
+
+    pub(crate) fn have_names(&self) -> bool {
+        !self.stores.contains_key(UNNAMED)
+    }
+
+    /// The default workspace of each backend.
+    pub(crate) fn default_states(&self) -> Vec<State> {
+        self.stores
+            .values()
+            .filter_map(|store| store.backend.state(DEFAULT_WORKSPACE).ok())
+            .collect()
+    }
+
+    pub(crate) fn reads(&self, target: &Target) -> Result<&Turns, Refusal> {
+        self.store(target).map(|store| &store.reads)
+    }
+
+    pub(crate) fn writes(&self, target: &Target) -> Result<&Turns, Refusal> {
+        self.store(target).map(|store| &store.writes)
+    }
+
+    pub(crate) fn desk(&self, target: &Target) -> Result<Arc<Desk>, Refusal> {
+        let (store, mut open) = (self.store(target)?, self.open());
+        if let Some(known) = open.get_mut(target) {
+            known.used = Instant::now();
+            return Ok(known.desk.clone());
+        }
+        if open.len() >= MAX_DESKS {
+            open.retain(|_, known| !known.can_go());
+        }
+        if open.len() >= MAX_DESKS {
+            return Err(Refusal::unavailable("too many states are in use"));
+        }
+        let state = store.backend.state(target.workspace.as_str())?;
+        let desk = Arc::new(Desk::new(state, self.rules.clone())?);
+        open.insert(target.clone(), Open { desk: desk.clone(), used: Instant::now() });
+        Ok(desk)
+    }
+
+    /// The states that have been asked about, the latest first.
+    pub(crate) fn watched(&self) -> Vec<(Target, State)> {
+        let open = self.open();
+        let mut known: Vec<_> = open.iter().collect();
+        known.sort_by_key(|(_, known)| std::cmp::Reverse(known.used));
+        known
+            .into_iter()
+            .map(|(target, known)| (target.clone(), known.desk.state().clone()))
+            .collect()
+    }
+
+    /// For a state whose lock has been seen to be free.
+    pub(crate) fn forget_if_unused(&self, target: &Target) {
+        let mut open = self.open();
+        if open
+            .get(target)
+            .is_some_and(|known| known.used.elapsed() > WATCHED_FOR && known.can_go())
+        {
+            open.remove(target);
+        }
+    }
+
+    fn store(&self, target: &Target) -> Result<&Store, Refusal> {
+        let unknown =
+            || Refusal::bad_request("the server has no backend of this name. Check the address.");
+        self.stores.get(&target.backend).ok_or_else(unknown)
+    }
+
+    fn open(&self) -> MutexGuard<'_, HashMap<Target, Open>> {
+        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,24 @@
+//! What a client may take of the server. `docs/server.md` states each of these.
+
+use std::time::Duration;
+
+/// From connecting to the end of the headers, the TLS handshake included.
+pub(crate) const HEAD_TIME: Duration = Duration::from_secs(10);
+pub(crate) const HEAD_BYTES: usize = 64 << 10;
+pub(crate) const LOCK_BYTES: u64 = 16 << 10;
+pub(crate) const DEFAULT_STATE_MIB: u64 = 2048;
+/// The most that a backend stores.
+pub(crate) const MAX_STATE_MIB: u64 = 4096;
+
+/// The longest silence in a body, and how far it may fall behind [`MIN_BYTES_PER_SECOND`].
+pub(crate) const STALL_TIME: Duration = Duration::from_secs(15);
+pub(crate) const MIN_BYTES_PER_SECOND: u64 = 4 << 10;
+
+/// Connections that have yet to send their headers. The oldest makes room for a newcomer.
+pub(crate) const ARRIVALS: usize = 2048;
+pub(crate) const REQUESTS: usize = 4096;
+
+/// For each backend. More wait their turn, so that a crowd's memory stays bounded.
+pub(crate) const CONCURRENT_READS: usize = 64;
+pub(crate) const CONCURRENT_WRITES: usize = 16;
+pub(crate) const TURN_TIME: Duration = Duration::from_secs(120);

@@ -1,0 +1,82 @@
+//! Locking and unlocking a state.
+
+use axum::body::Body;
+use http::StatusCode;
+use tflatch::{LockId, Mode};
+use tflatch_backend::LockInfo;
+use tflatch_backend::desk::{Denial, Guest, Purpose};
+
+use crate::audit::Record;
+use crate::body;
+use crate::metrics::mode_name;
+use crate::refusal::Refusal;
+use crate::routes::Call;
+use crate::users::Role;
+
+pub(crate) async fn lock(call: &Call, body: Body, record: &mut Record) -> Result<(), Refusal> {
+    let service = &call.service;
+    let (info, guest) = decode(call, &body::small(&call.headers, body).await?, record)?;
+    let purpose = Purpose::new(&info.who, &info.operation);
+    let mode = purpose.mode();
+    record.note("mode", mode_name(mode));
+    call.require(if mode == Mode::Shared { Role::Plan } else { Role::Write })?;
+    service.refuse_if_stopping()?;
+
+    service.tab.iter().for_each(|tab| tab.open(&call.desk, &guest, mode));
+    let waited = call.desk.lock(&guest, &purpose).await?;
+    record.note("waited_seconds", waited.as_secs());
+    service.metrics.granted(mode, waited);
+    Ok(())
+}
+
+pub(crate) async fn unlock(call: &Call, body: Body, record: &mut Record) -> Result<(), Refusal> {
+    call.require(Role::Plan)?;
+    let bytes = body::small(&call.headers, body).await?;
+    if bytes.trim_ascii().is_empty() {
+        return unlock_blindly(call, record).await;
+    }
+    let (info, guest) = decode(call, &bytes, record)?;
+    if is_forced(&info) {
+        record.note("action", "force-unlock");
+        let only_of = call.require(Role::Write).is_err().then_some(call.user.name.as_str());
+        return Ok(call.desk.force_unlock(guest.id(), only_of).await?);
+    }
+    let outcome = call.desk.unlock(&guest).await;
+    if !matches!(outcome, Err(Denial::Failed(_))) {
+        call.service.tab.iter().for_each(|tab| tab.close(&call.desk, &guest));
+    }
+    Ok(outcome?)
+}
+
+/// OpenTofu's `force-unlock` fills in nothing but the id, and Go's zero time.
+fn is_forced(info: &LockInfo) -> bool {
+    info.operation.is_empty() && info.created.starts_with("0001-01-01")
+}
+
+/// Terraform's `force-unlock` drops the id that was typed, so it may hit a later holder.
+async fn unlock_blindly(call: &Call, record: &mut Record) -> Result<(), Refusal> {
+    record.note("action", "force-unlock");
+    call.require(Role::Write)?;
+    if !call.service.allow_blind_unlock {
+        return Err(Refusal::new(
+            StatusCode::BAD_REQUEST,
+            "Terraform's force-unlock sends no lock id, so it could free the wrong holder. Use \
+             `tflatch force-unlock` or `tofu force-unlock`, or start the server with \
+             --allow-blind-unlock.",
+        ));
+    }
+    let freed = call.desk.force_unlock_holders().await?;
+    record.note("freed", freed.iter().map(LockId::as_str).collect::<Vec<_>>());
+    Ok(())
+}
+
+fn decode(call: &Call, bytes: &[u8], record: &mut Record) -> Result<(LockInfo, Guest), Refusal> {
+    let info = LockInfo::decode(bytes).ok_or_else(|| {
+        Refusal::bad_request("the body is not a lock record. Send a JSON object with an ID.")
+    })?;
+    let guest = Guest::new(info.id.as_str(), &call.user.name).map_err(Refusal::bad_request)?;
+    record.note("id", info.id.as_str());
+    record.note("who", format!("{:.200}", info.who));
+    record.note("operation", format!("{:.100}", info.operation));
+    Ok((info, guest))
+}

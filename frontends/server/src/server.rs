@@ -1,0 +1,182 @@
+//! Listening, and stopping in two stages.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tflatch::{Error, Interrupt, Result};
+use tflatch_backend::Workspace;
+use tflatch_backend::desk::Rules;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::audit::Audit;
+use crate::connection::Reception;
+use crate::desks::Desks;
+use crate::metrics::Metrics;
+use crate::routes::{Service, router};
+use crate::tab::Tab;
+use crate::target::Target;
+use crate::{Leftover, Setup, limits};
+
+/// After a failure to accept, which is nearly always a lack of file descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+/// After a cancel, for the answers to the writes that were finished.
+const FAREWELL_TIME: Duration = Duration::from_secs(1);
+
+/// A server whose port is open: a request that is sent now is answered once it [runs](Self::run).
+pub struct Server {
+    listener: TcpListener,
+    address: SocketAddr,
+    scheme: &'static str,
+    service: Arc<Service>,
+    reception: Reception,
+}
+
+impl Server {
+    /// Checks the setup and opens the port. `interrupt` will end [`run`](Self::run).
+    pub fn bind(setup: Setup, interrupt: Interrupt) -> Result<Self> {
+        setup.check()?;
+        let rules = Arc::new(Rules::new(setup.lock.interrupt(interrupt.clone()), setup.max_age));
+        let (desks, metrics) = (Desks::new(setup.backends, rules.clone())?, Metrics::new());
+        let (listener, address) = listen(setup.listen).map_err(|cause| {
+            Error::io(format!("cannot listen on {}", setup.listen), &cause)
+                .with_hint("Choose another address or port with --listen.")
+        })?;
+        let audit = match setup.is_private {
+            true => Audit::silent(),
+            false => {
+                allow_many_files();
+                Audit::to_stderr(metrics.audit_lines_dropped.clone())
+                    .map_err(|cause| Error::io("cannot start the audit log", &cause))?
+            }
+        };
+        let service = Arc::new(Service {
+            desks,
+            users: setup.users,
+            rules,
+            interrupt,
+            allow_blind_unlock: setup.allow_blind_unlock,
+            max_state_bytes: setup.max_state_bytes,
+            audit,
+            metrics,
+            probe: Default::default(),
+            tab: setup.is_private.then(Tab::default),
+        });
+        let scheme = if setup.tls.is_some() { "https" } else { "http" };
+        let reception = Reception::new(router(service.clone()), setup.tls);
+        Ok(Self { listener, address, scheme, service, reception })
+    }
+
+    /// Its scheme, host and port. One that listens on every address goes by the machine's name.
+    pub fn url(&self) -> String {
+        match nix::unistd::gethostname().ok().filter(|_| self.address.ip().is_unspecified()) {
+            Some(name) => format!("{}://{}:{}", self.scheme, name.display(), self.address.port()),
+            None => format!("{}://{}", self.scheme, self.address),
+        }
+    }
+
+    /// The name of each backend, which is empty for a single one, and the URL of `workspace` on it.
+    pub fn addresses(&self, workspace: &Workspace) -> Vec<(String, String)> {
+        let address = |backend: &str| {
+            let target = Target { backend: backend.to_owned(), workspace: workspace.clone() };
+            (backend.to_owned(), format!("{}{}", self.url(), target.path()))
+        };
+        self.service.desks.backend_names().map(address).collect()
+    }
+
+    /// Serves until the interrupt fires, and returns what a private server's client left behind.
+    ///
+    /// After a *stop* it grants no lock. It goes on serving writers whose lock would end with it, and
+    /// then finishes the requests that it has begun. A *cancel* waits only for requests to stores.
+    pub async fn run(self) -> Vec<Leftover> {
+        let Self { listener, service, reception, .. } = self;
+        let Service { rules, interrupt, .. } = &*service;
+        let connections = TaskTracker::new();
+        for tracker in [&connections, &rules.work, &rules.stays] {
+            tracker.close();
+        }
+
+        let closing = async {
+            interrupt.stopped().await;
+            if service.tab.is_none() {
+                rules.stays.wait().await;
+            }
+        };
+        tokio::select! {
+            () = closing => {}
+            () = accept(&listener, &reception, &connections) => {}
+        }
+        drop(listener);
+
+        // The client of a private server has gone, so nobody waits for an answer.
+        if service.tab.is_none() {
+            tokio::select! {
+                () = connections.wait() => {}
+                () = interrupt.cancelled() => {}
+            }
+        }
+        rules.work.wait().await;
+        let leftovers = match &service.tab {
+            Some(tab) => tab.settle().await,
+            None => Vec::new(),
+        };
+        interrupt.cancel();
+        rules.stays.wait().await;
+        rules.work.wait().await;
+        let _ = tokio::time::timeout(FAREWELL_TIME, connections.wait()).await;
+        service.audit.flush().await;
+        leftovers
+    }
+}
+
+/// Never returns.
+async fn accept(listener: &TcpListener, reception: &Reception, connections: &TaskTracker) {
+    let mut arrivals = Arrivals::default();
+    loop {
+        match listener.accept().await {
+            Ok((socket, peer)) => {
+                connections.spawn(reception.clone().serve(socket, peer, arrivals.admit()));
+            }
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+}
+
+/// The connections that may not have sent their headers yet, oldest first.
+#[derive(Default)]
+struct Arrivals(VecDeque<CancellationToken>);
+
+impl Arrivals {
+    fn admit(&mut self) -> CancellationToken {
+        if self.0.len() >= limits::ARRIVALS {
+            self.0.retain(|arriving| !arriving.is_cancelled());
+        }
+        if self.0.len() >= limits::ARRIVALS {
+            self.0.pop_front().inspect(CancellationToken::cancel);
+        }
+        self.0.push_back_mut(CancellationToken::new()).clone()
+    }
+}
+
+fn listen(address: SocketAddr) -> std::io::Result<(TcpListener, SocketAddr)> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    let address = socket.local_addr()?;
+    Ok((socket.listen(limits::REQUESTS as u32)?, address))
+}
+
+/// The usual soft limit of 1,024 is below the server's own.
+fn allow_many_files() {
+    const ENOUGH: u64 = 4 * (limits::ARRIVALS + limits::REQUESTS) as u64;
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard.min(ENOUGH).max(soft), hard);
+    }
+}

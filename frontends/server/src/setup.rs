@@ -1,0 +1,118 @@
+//! What a server serves, to whom, and how.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use tflatch::{Backend, Error, ErrorKind, LockOptions, Result};
+use tokio_rustls::TlsAcceptor;
+
+use crate::limits;
+use crate::users::{Token, Users};
+
+const DEFAULT_PORT: u16 = 7878;
+const DEFAULT_MAX_AGE: Duration = Duration::from_secs(60 * 60);
+
+/// The name of the backend of a server that has just one, which its URLs leave out.
+pub(crate) const UNNAMED: &str = "";
+
+/// The settings of a [`Server`](crate::Server).
+pub struct Setup {
+    /// Where to listen.
+    pub listen: SocketAddr,
+    /// How long a shared hold lasts.
+    pub max_age: Duration,
+    /// Whether an unlock without an id frees whoever holds the lock.
+    pub allow_blind_unlock: bool,
+    /// The pauses for stock, and how long a write without an id waits for the lock.
+    pub lock: LockOptions,
+    pub(crate) backends: BTreeMap<String, Box<dyn Backend>>,
+    pub(crate) users: Users,
+    pub(crate) tls: Option<TlsAcceptor>,
+    pub(crate) allow_plaintext: bool,
+    pub(crate) max_state_bytes: u64,
+    /// It serves one child process: it keeps no audit log, and tidies up after that child.
+    pub(crate) is_private: bool,
+}
+
+impl Setup {
+    /// One backend, for anybody on this machine.
+    pub fn single(backend: Box<dyn Backend>) -> Self {
+        Self::new([(UNNAMED.to_owned(), backend)].into())
+    }
+
+    /// One backend, on a free loopback port, for the one client that is given `user` and `token`.
+    pub fn private(backend: Box<dyn Backend>, user: &str, token: &Token) -> Self {
+        let (listen, users) = ((Ipv4Addr::LOCALHOST, 0).into(), Users::only(user, token));
+        Self { listen, users, is_private: true, ..Self::single(backend) }
+    }
+
+    pub(crate) fn new(backends: BTreeMap<String, Box<dyn Backend>>) -> Self {
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into(),
+            max_age: DEFAULT_MAX_AGE,
+            allow_blind_unlock: false,
+            lock: LockOptions::new(),
+            backends,
+            users: Users::default(),
+            tls: None,
+            allow_plaintext: false,
+            max_state_bytes: limits::DEFAULT_STATE_MIB << 20,
+            is_private: false,
+        }
+    }
+
+    /// What a person should know about the backends' settings.
+    pub fn warnings(&self) -> impl Iterator<Item = &String> {
+        self.backends.values().flat_map(|backend| backend.warnings())
+    }
+
+    /// Whether clients need credentials.
+    pub fn has_users(&self) -> bool {
+        !self.users.is_empty()
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let refuse = |cause| {
+            Error::new(ErrorKind::Invalid, format!("refusing to listen on {}", self.listen))
+                .because(cause)
+        };
+        let is_exposed = !self.listen.ip().to_canonical().is_loopback();
+        if is_exposed && !self.has_users() {
+            return Err(refuse("without users, anybody who reaches it could change the state")
+                .with_hint("Listen on 127.0.0.1, or define users in a file for --config."));
+        }
+        if is_exposed && self.tls.is_none() && !self.allow_plaintext {
+            return Err(refuse("tokens and states would cross the network in the clear").with_hint(
+                "Add a [tls] table, or set allow_plaintext = true behind a proxy that ends TLS.",
+            ));
+        }
+        if !LockOptions::LEASES.contains(&self.max_age) {
+            return Err(Error::new(ErrorKind::Invalid, "the maximum age is out of range")
+                .with_hint("Choose one from 2s to 24h."));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_loopback_does_without_users_or_tls() {
+        let check = |listen: &str, has_users: bool, allow_plaintext| {
+            let users = if has_users { Users::only("ci", &Token::new()) } else { Users::default() };
+            let listen = listen.parse().unwrap();
+            Setup { listen, users, allow_plaintext, ..Setup::new(BTreeMap::new()) }.check().is_ok()
+        };
+        for listen in ["127.0.0.1:1", "127.8.8.8:1", "[::1]:1", "[::ffff:127.0.0.1]:1"] {
+            assert!(check(listen, false, false), "{listen}");
+        }
+        for listen in ["0.0.0.0:1", "[::]:1", "192.0.2.1:1"] {
+            let allowed = [(false, false), (false, true), (true, false), (true, true)]
+                .map(|(has_users, allow_plaintext)| check(listen, has_users, allow_plaintext));
+            assert_eq!(allowed, [false, false, false, true], "{listen}");
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Reading and writing a state.
+
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use http::{StatusCode, header};
+use tflatch_backend::desk::Guest;
+
+use crate::audit::Record;
+use crate::body;
+use crate::refusal::Refusal;
+use crate::routes::Call;
+use crate::users::Role;
+
+/// The length is announced, so that a download that fails half way cannot pass for a state.
+pub(crate) async fn read(call: &Call) -> Result<Response, Refusal> {
+    let _turn = call.service.desks.reads(&call.target)?.take().await?;
+    let uncached = [(header::CACHE_CONTROL, "no-store")];
+    let Some(reader) = call.desk.read().await? else {
+        return Ok((StatusCode::NOT_FOUND, uncached, "there is no state yet\n").into_response());
+    };
+    let headers = [
+        (header::CONTENT_TYPE, "application/json".to_owned()),
+        (header::CONTENT_LENGTH, reader.size().to_string()),
+    ];
+    Ok((uncached, headers, Body::from_stream(reader)).into_response())
+}
+
+pub(crate) async fn write(call: &Call, body: Body, record: &mut Record) -> Result<(), Refusal> {
+    let Call { service, desk, user, .. } = call;
+    call.require(Role::Write)?;
+    let guest = lock_id(&call.query)?.map(|id| Guest::new(&id, &user.name));
+    let guest = guest.transpose().map_err(Refusal::bad_request)?;
+    record.note("id", guest.as_ref().map(|guest| guest.id().as_str()));
+
+    let receive = async {
+        let upload = body::state(&call.headers, body, service.max_state_bytes).await?;
+        Ok::<_, Refusal>((upload, service.desks.writes(&call.target)?.take().await?))
+    };
+    let (upload, _turn) = tokio::select! {
+        biased;
+        () = service.interrupt.cancelled() => Err(Refusal::unavailable("the server is stopping")),
+        received = receive => received,
+    }?;
+    record.note("bytes", upload.size());
+    record.note("serial", upload.serial());
+    match guest {
+        Some(guest) => desk.write(&guest, upload).await?,
+        None => desk.write_alone(&format!("{}@{}", user.name, call.peer.ip()), upload).await?,
+    };
+    Ok(())
+}
+
+/// Anything else in the query is refused: it may be a misspelt id, and the write would go unchecked.
+fn lock_id(query: &str) -> Result<Option<String>, Refusal> {
+    match &form_urlencoded::parse(query.as_bytes()).collect::<Vec<_>>()[..] {
+        [] => Ok(None),
+        [(name, id)] if name == "ID" => Ok(Some(id.to_string())),
+        _ => Err(Refusal::bad_request("the query is malformed. Give one ID, or none at all.")),
+    }
+}

@@ -1,0 +1,176 @@
+//! Stores that fail, and servers that stop, in the middle of a request.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::join_all;
+use libtest_mimic::Trial;
+use nix::sys::signal::Signal;
+use tflatch_tests::relay::{Call, Cloud, Relay};
+use tflatch_tests::replica::{APPLY, PLAN, Replica};
+use tflatch_tests::sites::local;
+use tflatch_tests::sites::s3::Locks;
+
+use super::{Served, edition};
+use crate::commands::state::state_with;
+use crate::conformance::existing;
+
+pub fn trials() -> Vec<Trial> {
+    let clouds = [Cloud::Azure, Cloud::Gcs, Cloud::S3(Locks::Both)];
+    let on_clouds = cases![
+        a_replica_that_is_killed_in_mid_upload_leaves_a_whole_state,
+        a_storage_error_never_reads_as_no_state,
+        no_interrupt_cuts_a_write,
+    ];
+    let trials = [
+        crate::stores::on(&clouds, on_clouds),
+        crate::stores::on(
+            &[Cloud::S3(Locks::Table)],
+            cases![repeating_a_write_mends_its_digest, a_crowd_shares_its_writes_to_the_ledger],
+        ),
+        crate::once(cases![a_stop_waits_for_a_local_writer, a_cancel_does_not]),
+    ];
+    trials.into_iter().flatten().collect()
+}
+
+fn carries_serial_2(call: &Call) -> bool {
+    call.is_write() && String::from_utf8_lossy(call.request.body()).contains(r#""serial":2"#)
+}
+
+async fn a_replica_that_is_killed_in_mid_upload_leaves_a_whole_state(cloud: Cloud) {
+    let (site, relay) = Relay::start(cloud).await;
+    let Served { project, first: doomed, .. } = Served::once(site).await;
+    let (survivor, writer) = (Replica::of(&project).await, doomed.guest("writer"));
+    writer.lock(APPLY).await.is(200);
+    writer.write(edition(1)).await.is(200);
+
+    let large = Bytes::from(state_with(2, "a", &"x".repeat(20 << 20)));
+    let second_part = relay.catch(1, |call| call.request.body().len() > 1 << 20);
+    let kill = async {
+        let caught = second_part.await;
+        doomed.signal(Signal::SIGKILL);
+        doomed.finish().await;
+        caught
+    };
+    let (cut, _caught) = tokio::join!(writer.try_send("POST", "?ID=writer", large.clone()), kill);
+    assert!(cut.is_err());
+
+    let writer = survivor.guest("writer");
+    assert_eq!(writer.read().await.is(200).text(), edition(1));
+    writer.write(large.clone()).await.is(200);
+    assert!(writer.read().await.is(200).body == large);
+    // Emulators keep their objects in memory.
+    writer.write(edition(3)).await.is(200);
+    writer.unlock().await.is(200);
+    project.site.assert_unlocked("default").await;
+}
+
+async fn repeating_a_write_mends_its_digest(cloud: Cloud) {
+    let (site, relay) = Relay::start(cloud).await;
+    let Served { project, first: doomed, .. } = Served::once(site).await;
+    let writer = doomed.guest("writer");
+    writer.lock(APPLY).await.is(200);
+    writer.write(edition(1)).await.is(200);
+    let digest = relay.catch(0, |call| call.is_write() && call.target().contains("-md5"));
+    let kill = async {
+        let caught = digest.await;
+        doomed.signal(Signal::SIGKILL);
+        caught
+    };
+    assert!(tokio::join!(writer.try_send("POST", "?ID=writer", edition(2)), kill).0.is_err());
+
+    let survivor = Replica::of(&project).await;
+    survivor.guest("writer").write(edition(2)).await.is(200);
+    assert_eq!(survivor.guest("").read().await.is(200).text(), edition(2));
+}
+
+async fn a_storage_error_never_reads_as_no_state(cloud: Cloud) {
+    let (site, relay) = Relay::start(cloud).await;
+    existing(&site).await;
+    let served = Served::once(site).await;
+    let guest = served.first.guest("guest");
+    let no_bucket = match cloud {
+        Cloud::Azure => "ContainerNotFound",
+        _ => "NoSuchBucket",
+    };
+    for (status, code) in [(403, "AccessDenied"), (404, no_bucket)] {
+        relay.intercept(move |call| Some(call.error(status, code)));
+        guest.read().await.is(502);
+        guest.lock(PLAN).await.is(502);
+        guest.write(edition(2)).await.is(502);
+        guest.unlock().await.is(502);
+    }
+    relay.intercept(|call| Some(call.error(500, "InternalError")));
+    let (read, ready) = tokio::join!(guest.read(), served.first.get("/readyz"));
+    read.is(503);
+    ready.is(503);
+    served.first.get("/healthz").await.is(200);
+    relay.pass_all();
+    guest.read().await.is(200);
+}
+
+async fn no_interrupt_cuts_a_write(cloud: Cloud) {
+    let (site, relay) = Relay::start(cloud).await;
+    let Served { project, first: replica, .. } = Served::once(site).await;
+    let writer = replica.guest("writer");
+    writer.lock(APPLY).await.is(200);
+    let upload = relay.catch(0, carries_serial_2);
+    let interrupt = async {
+        let upload = upload.await;
+        for stage in ["stopping", "cancelling"] {
+            replica.signal(Signal::SIGTERM);
+            replica.reports(stage).await;
+        }
+        upload.pass().await;
+    };
+    tokio::join!(writer.write(edition(2)), interrupt).0.is(200);
+    replica.finish().await.succeeds();
+    assert_eq!(project.tflatch("state pull").output().await.succeeds().stdout, edition(2));
+}
+
+async fn a_crowd_shares_its_writes_to_the_ledger(cloud: Cloud) {
+    const CROWD: usize = 200;
+    let (site, relay) = Relay::start(cloud).await;
+    existing(&site).await;
+    let served = Served::once(site).await;
+    let writes = Arc::new(AtomicUsize::new(0));
+    let counted = writes.clone();
+    relay.intercept(move |call| {
+        counted.fetch_add(call.puts_ledger().into(), Ordering::SeqCst);
+        None
+    });
+    relay.delay(Duration::from_millis(30));
+    let plans =
+        (0..CROWD).map(async |n| served.first.guest(&n.to_string()).lock(PLAN).await.is(200));
+    join_all(plans).await;
+    assert!(writes.load(Ordering::SeqCst) < CROWD / 4, "{writes:?} writes");
+}
+
+/// A local server, asked to stop while a writer holds its lock.
+async fn stopping() -> Served {
+    let served = Served::once(local::site().await).await;
+    served.first.guest("writer").lock(APPLY).await.is(200);
+    served.first.signal(Signal::SIGINT);
+    served.first.reports("stopping").await;
+    served.first.get("/readyz").await.is(503);
+    served.first.guest("late").lock(PLAN).await.is(503);
+    served
+}
+
+async fn a_stop_waits_for_a_local_writer((): ()) {
+    let served = stopping().await;
+    let writer = served.first.guest("writer");
+    writer.write(edition(1)).await.is(200);
+    writer.unlock().await.is(200);
+    assert_eq!(served.stored().await, edition(1));
+    served.first.finish().await.succeeds();
+}
+
+async fn a_cancel_does_not((): ()) {
+    let Served { project, first, .. } = stopping().await;
+    first.signal(Signal::SIGINT);
+    first.finish().await.succeeds();
+    project.site.assert_unlocked("default").await;
+}

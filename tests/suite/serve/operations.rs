@@ -1,0 +1,70 @@
+//! What the server tells whoever runs it.
+
+use libtest_mimic::Trial;
+use serde_json::{Value, json};
+use tflatch_tests::assert_mentions;
+use tflatch_tests::replica::{APPLY, PLAN};
+use tflatch_tests::sites::gcs;
+
+use super::{Served, edition};
+use crate::commands::directory;
+use crate::conformance::existing;
+
+pub fn trials() -> Vec<Trial> {
+    crate::once(cases![metrics_show_holders_of_every_replica, each_lock_unlock_and_write_is_logged])
+}
+
+async fn metrics_show_holders_of_every_replica((): ()) {
+    let site = gcs::site().await;
+    existing(&site).await;
+    let served = Served::twice(directory(site), "").await;
+    for path in ["/healthz", "/readyz"] {
+        served.first.get(path).await.is(200);
+    }
+    served.first.guest("a").lock(PLAN).await.is(200);
+    served.second().guest("b").lock(PLAN).await.is(200);
+    for _ in 0..2 {
+        served.first.guest("c").lock(APPLY).await.is_held();
+    }
+    assert_mentions(
+        served.first.get("/metrics").await.is(200).text(),
+        &[
+            r#"tflatch_lock_holders{backend="",workspace="default",mode="shared"} 2"#,
+            r#"tflatch_lock_holders{backend="",workspace="default",mode="exclusive"} 0"#,
+            r#"tflatch_lock_queue{backend="",workspace="default",mode="exclusive"} 1"#,
+            r#"tflatch_lock_wait_seconds_count{mode="shared"} 1"#,
+            r#"tflatch_requests_total{action="lock",status="423"} 2"#,
+            "tflatch_locks_unread 0",
+            "tflatch_audit_lines_dropped_total 0",
+        ],
+    );
+}
+
+async fn each_lock_unlock_and_write_is_logged((): ()) {
+    let served = Served::once(gcs::site().await).await;
+    let writer = served.first.guest("writer");
+    writer.lock(APPLY).await.is(200);
+    writer.read().await.is(404);
+    writer.write(edition(3)).await.is(200);
+    served.first.guest("other").write(edition(4)).await.is(409);
+    writer.unlock().await.is(200);
+
+    let log = served.first.reports(r#""action":"unlock""#).await;
+    let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let summary =
+        |line: &Value| json!([line["action"], line["id"], line["status"], line["serial"]]);
+    assert_eq!(
+        Value::from_iter(lines.iter().map(summary)),
+        json!([
+            ["lock", "writer", 200, null],
+            ["write", "writer", 200, 3],
+            ["write", "other", 409, 4],
+            ["unlock", "writer", 200, null],
+        ])
+    );
+    assert_eq!(
+        (&lines[0]["state"], &lines[0]["who"]),
+        (&json!("/state/default"), &json!("ci@runner"))
+    );
+    assert!(lines.iter().all(|line| line["time"].is_string() && line["peer"].is_string()));
+}
