@@ -115,7 +115,7 @@ fn finished_writers_are_remembered_until_newer_ones_displace_them() {
 #[test]
 fn format_1_opens_whole() {
     let ledger = Ledger::decode(FORMAT_1.as_bytes()).unwrap();
-    assert_eq!((ledger.holders().count(), ledger.queue.len(), ledger.closing.len()), (1, 2, 1));
+    assert_eq!((ledger.holders().count(), ledger.queue.len(), ledger.closing.len()), (2, 2, 1));
     let json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
     assert_eq!(json(&ledger.encode()), json(FORMAT_1));
 }
@@ -131,7 +131,7 @@ fn damage_is_refused_without_quoting_it() {
     twice.queue.push(entry("r1"));
     let mut both = after_arrivals(&["r1"]);
     both.writer = Some(entry("w1"));
-    let miscounted = FORMAT_1.replace("\"count\": 1", "\"count\": 2");
+    let miscounted = FORMAT_1.replace("\"count\": 2", "\"count\": 1");
     let oversized = FORMAT_1.to_owned() + &" ".repeat(MAX_LEDGER_BYTES);
     let texts = ["", "secret", "{}", r#"{"format":"secret"}"#, r#"{"format":1}"#];
     let built = [twice.encode(), both.encode(), miscounted, oversized];

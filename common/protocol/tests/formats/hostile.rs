@@ -9,7 +9,7 @@ pub const NOW: u64 = 1_798_189_650_000;
 
 const NUMBERS: [u64; 9] =
     [0, 1, 86_400_000, NOW, NOW + 299_000, NOW + 301_000, 1 << 63, u64::MAX - 1, u64::MAX];
-const OPTIONAL: [&str; 4] = ["group", "lapsed", "busy", "pause"];
+const OPTIONAL: [&str; 5] = ["group", "lapsed", "busy", "pause", "tenant"];
 
 pub fn ledger(fixture: &Value, choices: &Choices) -> Value {
     let mut ledger = vary("", fixture, choices);
@@ -36,7 +36,7 @@ fn vary(name: &str, value: &Value, choices: &Choices) -> Value {
         Value::String(_) if name == "mode" && choices.one_in(10) => {
             choices.pick(&["shared", "exclusive"]).into()
         }
-        Value::String(_) if name == "mode" => value.clone(),
+        Value::String(_) if name == "mode" || name == "how" => value.clone(),
         Value::String(text) if choices.one_in(5) => odd_text(text, choices).into(),
         Value::String(text) if name == "id" => format!("{text}-{}", choices.below(256)).into(),
         Value::Bool(_) => choices.one_in(2).into(),
