@@ -102,25 +102,29 @@ impl LockInfo {
     /// The id of the ledger whose group this is. A writer never records a plan with this mark, so
     /// text that a person chose cannot make a writer's lock look abandoned.
     pub(crate) fn ledger(&self) -> Option<&str> {
-        let (_, mark) = self.info.rsplit_once(MARK_START)?;
-        let (ledger, _) = mark.strip_suffix(']')?.split_once(' ')?;
-        (self.operation == PLAN).then_some(ledger)
-    }
-
-    /// What tells this taking of a group's lock from any other.
-    pub(crate) fn acquisition(&self) -> Option<LockId> {
-        self.ledger()?;
-        Some(self.info.strip_suffix(']')?.rsplit_once(" acquisition=")?.1.into())
+        self.ledger_after(MARK_START).filter(|_| self.operation == PLAN)
     }
 
     /// Turns a writer's record into that of a guest, whose lock lasts for as long as `ledger` says.
-    pub(crate) fn for_guest(self, ledger: &LockId) -> Self {
-        Self { info: format!("{}{GUEST_MARK_START}{ledger}]", self.info), ..self }
+    pub(crate) fn for_guest(self, ledger: &LockId, acquisition: &LockId) -> Self {
+        let info = format!("{}{GUEST_MARK_START}{ledger} acquisition={acquisition}]", self.info);
+        Self { info, ..self }
     }
 
     /// The id of the ledger that can tell whether this lock has been left over.
     pub(crate) fn keeper(&self) -> Option<&str> {
-        self.ledger().or_else(|| self.info.rsplit_once(GUEST_MARK_START)?.1.strip_suffix(']'))
+        self.ledger().or_else(|| self.ledger_after(GUEST_MARK_START))
+    }
+
+    /// What tells this taking of a group's or a guest's lock from any other.
+    pub(crate) fn acquisition(&self) -> Option<&str> {
+        self.keeper()?;
+        Some(self.info.strip_suffix(']')?.rsplit_once(" acquisition=")?.1)
+    }
+
+    fn ledger_after(&self, mark_start: &str) -> Option<&str> {
+        let (_, mark) = self.info.rsplit_once(mark_start)?;
+        Some(mark.strip_suffix(']')?.split_once(' ')?.0)
     }
 
     /// Why the lock was taken, if its holder said.
@@ -187,12 +191,13 @@ mod tests {
         assert_eq!(group.ledger(), Some("the-ledger"));
         assert_eq!(stock().ledger(), None);
         assert_eq!(group.clone().for_writer(&group.info).ledger(), None);
-        assert_eq!((group.acquisition(), stock().acquisition()), (Some("first".into()), None));
+        assert_eq!((group.acquisition(), stock().acquisition()), (Some("first"), None));
     }
 
     #[test]
     fn no_reason_makes_a_writer_look_like_a_guest() {
-        let guest = stock().for_writer("why").for_guest(&"the-ledger".into());
+        let guest = stock().for_writer("why").for_guest(&"the-ledger".into(), &"first".into());
+        assert_eq!(guest.acquisition(), Some("first"));
         assert_eq!((guest.keeper(), guest.reason()), (Some("the-ledger"), "why"));
         assert!(!guest.is_shared());
         assert_eq!(stock().for_writer(&guest.info).keeper(), None);

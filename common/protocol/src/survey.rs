@@ -24,7 +24,8 @@ pub struct Target {
     pub(crate) id: LockId,
     /// The writer's turn that goes with it.
     pub(crate) turn: Option<LockId>,
-    /// It is a group or a guest of this ledger, or a writer that has finished, so its native locks fall to a closer.
+    /// It is a group or a guest of this ledger, or a writer that has finished, so its native locks
+    /// fall to a closer.
     pub(crate) is_group: bool,
     pub(crate) in_ledger: bool,
     pub(crate) is_native: bool,
@@ -54,7 +55,7 @@ impl Survey {
         let is_group = record
             .is_some_and(|record| self.is_kept_here(record) || self.is_stray(record))
             || ledger.and_then(Ledger::group_id) == Some(id);
-        let in_ledger = is_group || turn.is_some() || ledger.is_some_and(|l| l.entry(id).is_some());
+        let in_ledger = is_group || turn.is_some() || ledger.is_some_and(|l| l.find(id).is_some());
         let is_native = record.is_some();
         (in_ledger || is_native).then(|| Target {
             id: id.clone(),
@@ -65,13 +66,16 @@ impl Survey {
         })
     }
 
-    /// The guest that holds every native lock, if one does, and the id in those locks.
+    /// The guest that has held every native lock since it was granted them, if one has, and the id
+    /// in those locks.
     pub fn tenancy(&self) -> Option<(&Entry, &LockId)> {
-        let tenant = self.ledger.as_ref()?.tenant.as_ref()?;
-        let attempt = tenant.attempt()?;
-        let is_its =
-            |holder: &Option<Holder>| holder.as_ref().and_then(Holder::id) == Some(attempt);
-        self.native.iter().all(is_its).then_some((tenant, attempt))
+        let ledger = self.ledger.as_ref()?;
+        let records = self.native.iter().map(|holder| holder.as_ref()?.record.as_ref());
+        ledger
+            .tenant
+            .as_ref()
+            .filter(|tenant| ledger.granted(tenant, records))
+            .zip(ledger.tenancy())
     }
 
     fn is_kept_here(&self, record: &LockInfo) -> bool {

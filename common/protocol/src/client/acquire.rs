@@ -203,7 +203,7 @@ impl Client {
         let record = match request.goal {
             Goal::Read => record.for_group(&self.ledger_id, &self.entropy.id()),
             _ if self.visit.is_some() => {
-                record.for_writer(&request.reason).for_guest(&self.ledger_id)
+                record.for_writer(&request.reason).for_guest(&self.ledger_id, &self.entropy.id())
             }
             _ => record.for_writer(&request.reason),
         };
@@ -218,6 +218,7 @@ impl Client {
     }
 
     fn plant(&mut self, id: &LockId) {
+        self.entered = true;
         if !self.planted.contains(id) {
             self.planted.push(id.clone());
         }

@@ -48,20 +48,25 @@ impl Client {
         ledger.claim(&self.closer, &self.orphans, self.closer_lease());
     }
 
-    /// Applies `change`, removes the dead and admits whoever is next. If that ends a group, this
-    /// client becomes its closer in the same write.
+    /// Applies `change`, removes the dead and admits whoever is next. If that ends a group or a
+    /// tenancy, this client becomes its closer in the same write.
     pub(super) fn advance(
         &mut self,
         ledger: &mut Ledger,
         change: impl FnOnce(&mut Self, &mut Ledger),
     ) {
-        let (open, guests) = (ledger.group_id().cloned(), ledger.guests());
-        ledger.tenant.take_if(|tenant| tenant.attempt() == self.ousted.as_ref());
+        let live = [ledger.group_id().cloned(), ledger.tenancy().cloned()];
+        let leaves_locks = |group| self.status == Status::Leaving && self.planted.contains(group);
+        let may_be_locked = ledger.is_group_in_use() || ledger.group_id().is_some_and(leaves_locks);
+        let guests = ledger.guests();
         change(self, ledger);
         ledger.expire(self.store_now);
         ledger.note_partings(guests, self.store_now);
-        if let Some(ended) = open.filter(|_| ledger.group.is_none()) {
-            self.suspect(&ended);
+        if may_be_locked {
+            ledger.replace_idle_group(|| self.entropy.id());
+        }
+        for ended in live.iter().flatten().filter(|id| !ledger.is_live(id)) {
+            self.suspect(ended);
         }
         ledger.pace(self.store_now, self.request.pause);
         ledger.admit(|| self.entropy.id());

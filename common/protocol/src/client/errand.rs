@@ -2,17 +2,58 @@
 
 use std::time::Duration;
 
-use crate::{Entry, Holder, LockId, Mode, StoreTime};
+use crate::ledger::Parting;
+use crate::{Entry, Holder, Ledger, LockId, Mode, StoreTime};
 
 /// One request of one guest. Each is safe to repeat.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Errand {
-    /// Chosen by the guest, and good for one hold.
+    /// Chosen by the guest, and good for one hold. The ledger stores it, so limit its length.
     pub id: LockId,
     /// Whom the server knows the guest as. Only that user can use the id again.
     pub user: String,
     /// What it wants.
     pub ask: Ask,
+}
+
+impl Errand {
+    pub(super) fn owns(&self, entry: &Entry) -> bool {
+        let is_alike = match self.ask {
+            Ask::Lock { mode, .. } => mode == entry.mode,
+            Ask::Unlock => true,
+        };
+        entry.id == self.id && entry.user() == Some(&self.user) && is_alike
+    }
+
+    /// By a ledger in which this errand has been done.
+    pub(super) fn outcome_of_unlock(&self, ledger: &Ledger) -> Answer {
+        match (ledger.find(&self.id), ledger.parting(&self.id)) {
+            // It has only just joined, by another errand of the same visit.
+            (Some(entry), _) if self.owns(entry) => Answer::Unknown,
+            (Some(_), _) => Answer::Foreign,
+            (None, Some(Parting::Released)) => Answer::Released,
+            (None, Some(Parting::Lost)) => Answer::Lost,
+            (None, Some(Parting::Lapsed) | None) => Answer::Unknown,
+        }
+    }
+
+    /// By a ledger in which this errand has been done, and that had room for it. `None` for a guest
+    /// that has been admitted.
+    pub(super) fn outcome_of_lock(&self, ledger: &Ledger, now: StoreTime) -> Option<Answer> {
+        match ledger.find(&self.id) {
+            None if ledger.is_live(&self.id) => return Some(Answer::Foreign),
+            None => return Some(Answer::Spent),
+            Some(entry) if !self.owns(entry) => return Some(Answer::Foreign),
+            Some(entry) if ledger.tenant.as_ref() == Some(entry) => return Some(Answer::Tenant),
+            Some(_) => {}
+        }
+        let place = ledger.place(&self.id)?;
+        if ledger.waits_only_for_pause(place) {
+            return Some(Answer::Paused);
+        }
+        let rival = Rival::Listed(ledger.tenant.iter().chain(ledger.entries()).next()?.clone());
+        Some(Answer::Refused(Box::new(Refusal { rival, place: place + 1, now })))
+    }
 }
 
 /// What a guest can want.
@@ -37,7 +78,15 @@ impl Ask {
     /// Stock asks again after one second if it is going to wait at all, and then up to 16 seconds
     /// apart. The rest is for the store's clock and for slow requests.
     pub fn patience(has_asked_before: bool) -> Duration {
-        Duration::from_secs(if has_asked_before { 20 } else { 4 })
+        Self::patience_after(if has_asked_before { Duration::MAX } else { Duration::ZERO })
+    }
+
+    /// The same, for one that first asked this long ago. Stock's pauses grow as it waits, so this
+    /// does not depend on how often a request was repeated on its way.
+    pub fn patience_after(waited: Duration) -> Duration {
+        const LEAST: Duration = Duration::from_secs(4);
+        const MOST: Duration = Duration::from_secs(20);
+        LEAST.saturating_add(waited.saturating_mul(2)).min(MOST)
     }
 }
 
@@ -59,7 +108,7 @@ pub enum Answer {
     Again,
     /// The ledger has no room for another entry.
     Full,
-    /// It has unlocked, and had held the lock throughout.
+    /// It has unlocked, and had held the lock throughout or had only waited.
     Released,
     /// It has unlocked, but had not held the lock throughout.
     Lost,

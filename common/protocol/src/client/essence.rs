@@ -28,6 +28,7 @@ impl Client {
         if let Some(Failure::Locked(blocker)) = &mut client.failure {
             *blocker = anonymous(blocker);
         }
+        client.visit.iter_mut().for_each(|visit| visit.forget_descriptions());
 
         let is_writing = matches!(self.awaiting, Awaiting::LedgerWrite(_));
         if !is_writing && !self.ledger_in_doubt && !self.pacing.suspects_throttling() {
@@ -43,10 +44,11 @@ impl Client {
         if !is_securing && (self.request.goal, &self.status) != (Goal::Turn, &Status::Holding) {
             client.ledger_id = LockId::default();
             client.released.clear();
-            client.tenancy.take_if(|_| self.visit.is_none());
+            client.tenancy = None;
         }
         let will_check = self.status == Status::Holding || matches!(self.task, Task::Check(_));
-        if !will_check && self.visit.is_none() && !matches!(self.task, Task::Secure(_)) {
+        let will_grant = self.visit.as_ref().is_some_and(|visit| visit.has_secured);
+        if !will_check && !will_grant && !matches!(self.task, Task::Secure(_)) {
             client.acquisitions.clear();
         }
         client.has_released &= self.status != Status::Leaving;

@@ -106,7 +106,7 @@ pub struct Client {
     lease: Option<Lease>,
     /// The group that this reader was last seen in.
     group: Option<LockId>,
-    /// Whether the ledger may hold something of this client's.
+    /// Whether the ledger may hold something of this client's, or needs to hear that it leaves.
     entered: bool,
     /// Whether a ledger write may yet land, so that only another write makes its outcome certain.
     ledger_in_doubt: bool,
@@ -288,6 +288,7 @@ impl Client {
 
         let mut ledger = stored.clone();
         ledger.stretch(self.crowded_lease(&stored));
+        self.ousted.iter().for_each(|tenancy| ledger.oust(tenancy, snapshot.now));
         let verdict = match self.task {
             Task::Queue if self.visit.is_some() => {
                 self.revise_to_serve(&mut ledger);
@@ -316,7 +317,7 @@ impl Client {
             self.group = ledger.group_id().cloned();
         }
         self.released = ledger.released().cloned().collect();
-        self.tenancy = ledger.tenant.as_ref().and_then(|tenant| tenant.attempt().cloned());
+        self.tenancy = ledger.tenancy().cloned();
         self.note_answers(ledger);
         let is_closer = self.adopt_claims(ledger);
         match self.task {

@@ -5,7 +5,6 @@
 //! records the grant in a second write. Until then those locks protect nobody, so a visit that dies
 //! leaves nothing that the next client cannot remove.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +13,9 @@ use super::{Blocker, Client, Failure, Goal, Request, Task};
 use crate::ledger::{Guest, Parting};
 use crate::survey::IMPLAUSIBLE_AGE;
 use crate::time::Lease;
-use crate::{Action, Entry, Ledger, LockId, LockInfo, Mode, NativeState};
+use crate::{
+    Action, Entry, Holder, Ledger, LockId, LockInfo, Mode, NativeState, StoreTime, Version,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Visit {
@@ -22,16 +23,18 @@ pub(super) struct Visit {
     max_age: Duration,
     /// For each errand; `None` for as long as it depends on the native locks.
     answers: Vec<Option<Answer>>,
-    /// For each errand, by the first ledger that was read: later ones show this visit's own work.
-    has_asked_before: Vec<bool>,
     evidence: Evidence,
+    /// The newcomers that the latest ledger had no room for.
+    turned_away: Vec<LockId>,
     /// The tenant, as last seen.
     tenant: Option<Entry>,
     has_settled: bool,
-    has_secured: bool,
+    /// Whether a stored ledger has named this visit's id as a writer's attempt.
+    has_attempted: bool,
+    pub(super) has_secured: bool,
 }
 
-/// For the check on leaving. It is gathered before the ledger is read.
+/// For the check on leaving. It is gathered after an unlock arrives, and before the ledger is read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 struct Evidence {
     /// For each native lock.
@@ -41,32 +44,46 @@ struct Evidence {
 
 impl Evidence {
     /// Whether this guest, which was granted the lock, has held it throughout.
-    fn vouches_for(&self, guest: &Entry, ledger: &Ledger, lease_is_over: bool) -> bool {
-        let records = self.records.iter().map(Option::as_ref);
-        match (guest.mode, &ledger.group) {
-            (Mode::Exclusive, _) => records.map(|r| Some(&r?.id)).all(|id| id == guest.attempt()),
-            _ if lease_is_over => false,
-            (_, Some(group)) if !group.acquisition.is_empty() => {
-                records.map(|r| r?.acquisition()).eq(group.acquisition.iter().cloned().map(Some))
-            }
-            _ => self.state_is_new,
+    fn vouches_for(&self, guest: &Entry, ledger: &Ledger, now: StoreTime) -> bool {
+        match guest.mode {
+            Mode::Shared if guest.expired(now) => false,
+            Mode::Shared if ledger.acquisition_of(guest).is_empty() => self.state_is_new,
+            _ => ledger.granted(guest, self.records.iter().map(Option::as_ref)),
         }
-    }
-}
-
-impl Errand {
-    fn owns(&self, entry: &Entry) -> bool {
-        let is_alike = match self.ask {
-            Ask::Lock { mode, .. } => mode == entry.mode,
-            Ask::Unlock => true,
-        };
-        entry.id == self.id && entry.user() == Some(&self.user) && is_alike
     }
 }
 
 impl Visit {
     fn asks_for(&self, entry: &Entry) -> bool {
         self.errands.iter().any(|errand| errand.ask != Ask::Unlock && errand.owns(entry))
+    }
+
+    /// `None` for a guest that has been admitted, and for an unlock whose native locks remain.
+    fn answer(&self, errand: &Errand, ledger: &Ledger, now: StoreTime) -> Option<Answer> {
+        let is_being_closed =
+            |record: &LockInfo| ledger.closing.iter().any(|closing| closing.group == record.id);
+        match errand.ask {
+            // Whoever comes straight after an unlock must find the lock free.
+            Ask::Unlock if self.evidence.records.iter().flatten().any(is_being_closed) => None,
+            Ask::Unlock => Some(errand.outcome_of_unlock(ledger)),
+            _ if self.turned_away.contains(&errand.id) => Some(Answer::Full),
+            _ => errand.outcome_of_lock(ledger, now),
+        }
+    }
+
+    /// For [`Client::essence`].
+    pub(super) fn forget_descriptions(&mut self) {
+        self.tenant = None;
+        for answer in self.answers.iter_mut().flatten() {
+            match answer {
+                Answer::Granted { waited } => *waited = Duration::ZERO,
+                Answer::Refused(refusal) => {
+                    let rival = Rival::Outsider(Holder::new(None, Version::new("")));
+                    **refusal = Refusal { rival, place: 1, now: StoreTime::default() };
+                }
+                _ => {}
+            }
+        }
     }
 }
 
@@ -85,10 +102,11 @@ impl Client {
             answers: vec![None; errands.len()],
             errands,
             max_age,
-            has_asked_before: Vec::new(),
             evidence: Evidence::default(),
+            turned_away: Vec::new(),
             tenant: None,
             has_settled: false,
+            has_attempted: false,
             has_secured: false,
         }));
         let action = client.begin(if unlocks { Task::Gather(0) } else { Task::Queue });
@@ -122,14 +140,9 @@ impl Client {
         self.begin(Task::Queue)
     }
 
-    /// Does each errand, in the order of their arrival.
+    /// Does the errands of those who are listed, then lets the others join in order of arrival.
     pub(super) fn revise_to_serve(&mut self, ledger: &mut Ledger) {
         let Some(mut visit) = self.visit.take() else { return };
-        if visit.has_asked_before.is_empty() {
-            let is_known =
-                |e: &Errand| ledger.find(&e.id).is_some() || ledger.parting(&e.id).is_some();
-            visit.has_asked_before = visit.errands.iter().map(is_known).collect();
-        }
         // An earlier copy of an unlock may have died between the ledger and the native locks.
         for record in visit.evidence.records.iter().flatten().filter(|_| !visit.has_settled) {
             if self.may_be_left_over(record) {
@@ -137,79 +150,75 @@ impl Client {
             }
         }
         self.advance(ledger, |client, ledger| {
-            let mut newcomers = Vec::new();
-            for (errand, has_asked_before) in visit.errands.iter().zip(&visit.has_asked_before) {
-                match errand.ask {
-                    Ask::Unlock => client.serve_unlock(errand, &visit.evidence, ledger),
-                    _ => newcomers.extend(client.serve_lock(errand, *has_asked_before, ledger)),
-                }
+            for errand in visit.errands.iter() {
+                client.serve_listed(errand, &visit.evidence, ledger);
             }
-            turn_away_the_surplus(newcomers, ledger, client);
+        });
+        // Only now is it known how much room the dead have left.
+        self.advance(ledger, |client, ledger| {
+            let newcomers = visit.errands.iter().filter_map(|errand| client.enlist(errand, ledger));
+            visit.turned_away = turn_away_the_surplus(newcomers.collect(), ledger);
         });
         // An attempt that has been superseded never counts again: a closer may be removing its lock.
         if let Some(writer) = ledger.writer.as_mut().filter(|writer| visit.asks_for(writer))
-            && let Some(guest) = writer.guest.as_mut().filter(|_| !self.planted.contains(&self.id))
+            && let Some(guest) = writer.guest.as_mut().filter(|_| !visit.has_attempted)
         {
             guest.attempt = Some(self.id.clone());
-            self.claim_orphans(ledger);
         }
         self.visit = Some(visit);
     }
 
-    /// Returns the id of a guest that has joined the queue.
-    fn serve_lock(&self, errand: &Errand, is_repeat: bool, ledger: &mut Ledger) -> Option<LockId> {
-        let Ask::Lock { mode, who, operation } = &errand.ask else { return None };
+    fn serve_listed(&self, errand: &Errand, evidence: &Evidence, ledger: &mut Ledger) {
         let (id, now) = (&errand.id, self.store_now);
-        let lease = Lease::new(now, Ask::patience(is_repeat) + self.request.write_interval);
-        match (ledger.find(id), ledger.parting(id)) {
-            (Some(entry), _) if errand.owns(entry) && !entry.is_holding_guest() => {
-                ledger.renew(id, lease);
+        let Some(entry) = ledger.find(id).filter(|entry| errand.owns(entry)) else { return };
+        match (&errand.ask, entry.is_holding_guest()) {
+            (Ask::Lock { .. }, true) => {}
+            (Ask::Lock { .. }, false) => ledger.renew(id, self.patience(now.since(entry.since))),
+            (Ask::Unlock, true) if !evidence.vouches_for(entry, ledger, now) => {
+                ledger.part(id, Parting::Lost, now);
             }
-            (None, None | Some(Parting::Lapsed)) if !ledger.is_live(id) => {
-                let guest = Some(Guest { user: errand.user.clone(), holds: false, attempt: None });
-                let entry = self.new_entry(*mode, [who, operation, ""], lease);
-                ledger.forget_parting(id);
-                ledger.queue.push(Entry { id: id.clone(), guest, ..entry });
-                return Some(id.clone());
-            }
-            _ => {}
+            (Ask::Unlock, _) => ledger.part(id, Parting::Released, now),
         }
-        None
     }
 
-    fn serve_unlock(&mut self, errand: &Errand, evidence: &Evidence, ledger: &mut Ledger) {
-        let Some(entry) = ledger.find(&errand.id).filter(|entry| errand.owns(entry)) else {
-            return;
+    /// Returns the id of a guest that has joined the queue.
+    fn enlist(&self, errand: &Errand, ledger: &mut Ledger) -> Option<LockId> {
+        let Errand { id, user, ask: Ask::Lock { mode, who, operation } } = errand else {
+            return None;
         };
-        let is_clean = !entry.is_holding_guest()
-            || evidence.vouches_for(entry, ledger, entry.expired(self.store_now));
-        if let Some(attempt) = entry.attempt() {
-            self.suspect(attempt);
+        if ledger.find(id).is_some() || ledger.is_live(id) {
+            return None;
         }
-        let how = if is_clean { Parting::Released } else { Parting::Lost };
-        ledger.part(&errand.id, how, self.store_now);
+        let waited = match ledger.parting(id) {
+            None => Duration::ZERO,
+            Some(Parting::Lapsed) => Duration::MAX,
+            Some(Parting::Released | Parting::Lost) => return None,
+        };
+        let guest = Some(Guest { user: user.clone(), ..Guest::default() });
+        let entry = self.new_entry(*mode, [who, operation, ""], self.patience(waited));
+        ledger.forget_parting(id);
+        ledger.queue.push(Entry { id: id.clone(), guest, ..entry });
+        Some(id.clone())
+    }
+
+    fn patience(&self, waited: Duration) -> Lease {
+        Lease::new(self.store_now, Ask::patience_after(waited) + self.request.write_interval)
     }
 
     /// Takes the answers from a ledger that is known to have been stored.
     pub(super) fn note_answers(&mut self, ledger: &Ledger) {
-        let (now, task) = (self.store_now, self.task);
+        let now = self.store_now;
         let Some(visit) = &mut self.visit else { return };
         visit.has_settled = true;
+        visit.has_attempted |= ledger.is_live(&self.id);
         visit.tenant.clone_from(&ledger.tenant);
-        let is_being_closed =
-            |record: &LockInfo| ledger.closing.iter().any(|c| c.group == record.id);
-        let is_closing = visit.evidence.records.iter().flatten().any(is_being_closed);
-        for (errand, answer) in visit.errands.iter().zip(&mut visit.answers) {
-            let entry = ledger.find(&errand.id);
-            if task == Task::Queue {
-                *answer = match errand.ask {
-                    // Stock could not take the lock yet, and would not be told so.
-                    Ask::Unlock if is_closing => None,
-                    Ask::Unlock => Some(answer_unlock(errand, entry, ledger)),
-                    Ask::Lock { .. } => answer_lock(errand, entry, ledger, now),
-                };
-            } else if visit.has_secured && answer.is_none() && errand.ask != Ask::Unlock {
-                let granted = entry.filter(|entry| errand.owns(entry) && entry.is_holding_guest());
+        if self.task == Task::Queue {
+            visit.answers = visit.errands.iter().map(|e| visit.answer(e, ledger, now)).collect();
+        } else if visit.has_secured {
+            let errands = visit.errands.iter().zip(&mut visit.answers);
+            for (errand, answer) in errands.filter(|(_, answer)| answer.is_none()) {
+                let granted = ledger.find(&errand.id).filter(|entry| entry.is_holding_guest());
+                let granted = granted.filter(|entry| errand.owns(entry));
                 *answer = granted.map(|entry| Answer::Granted { waited: now.since(entry.since) });
             }
         }
@@ -217,6 +226,8 @@ impl Client {
 
     /// Goes on to the native locks as the first of its guests that has been admitted, if any has.
     pub(super) fn after_serve(&mut self, ledger: &Ledger) -> Action {
+        // The entries are the guests' own, so only a native lock is left to answer for.
+        self.entered = !self.planted.is_empty();
         let is_ours = |entry: &&Entry| {
             let counts = entry.mode == Mode::Shared || entry.attempt() == Some(&self.id);
             counts && self.visit.as_ref().is_some_and(|visit| visit.asks_for(entry))
@@ -224,7 +235,6 @@ impl Client {
         let Some(guest) = ledger.holders().find(is_ours).filter(|_| ledger.closing.is_empty())
         else {
             self.group = None;
-            self.entered = !self.planted.is_empty();
             return self.depart();
         };
         let request = Arc::make_mut(&mut self.request);
@@ -247,15 +257,15 @@ impl Client {
     pub(super) fn conclude_visit(&self, ledger: &mut Ledger) {
         let Some(visit) = &self.visit else { return };
         let lease = |length| Lease::new(self.store_now, length);
+        let taken = self.acquisitions.iter().filter(|_| !self.is_bare());
+        let taken: Vec<_> = taken.map(|r| r.acquisition().unwrap_or_default().into()).collect();
         match &self.group {
-            Some(group) if visit.has_secured && ledger.group_id() == Some(group) => {
-                let taken = self.acquisitions.iter().filter(|_| !self.is_bare());
-                let acquisition: Vec<_> =
-                    taken.map(|r| r.acquisition().unwrap_or_default()).collect();
-                ledger.grant_readers(|e| visit.asks_for(e), &acquisition, lease(visit.max_age));
+            _ if !visit.has_secured => {}
+            Some(group) if ledger.group_id() == Some(group) => {
+                ledger.grant_readers(|entry| visit.asks_for(entry), &taken, lease(visit.max_age));
             }
-            None if visit.has_secured => ledger.grant_writer(&self.id, lease(IMPLAUSIBLE_AGE)),
-            _ => {}
+            Some(_) => {}
+            None => ledger.grant_writer(&self.id, &taken, lease(IMPLAUSIBLE_AGE)),
         }
         let writer = ledger.writer.as_mut().and_then(|writer| writer.guest.as_mut());
         if let Some(guest) = writer.filter(|_| self.planted.contains(&self.id)) {
@@ -264,55 +274,16 @@ impl Client {
     }
 }
 
-/// Removes the last of the `newcomers` until the ledger fits its store.
-fn turn_away_the_surplus(mut newcomers: Vec<LockId>, ledger: &mut Ledger, client: &Client) {
-    ledger.expire(client.store_now);
-    let step = newcomers.len().div_ceil(32);
-    while !newcomers.is_empty() && ledger.is_overfull() {
-        let surplus: HashSet<_> = newcomers.drain(newcomers.len().saturating_sub(step)..).collect();
-        ledger.queue.retain(|entry| !surplus.contains(&entry.id));
+/// Removes the last of the `newcomers`, who end the queue, until the ledger fits its store, and
+/// returns them.
+fn turn_away_the_surplus(mut newcomers: Vec<LockId>, ledger: &mut Ledger) -> Vec<LockId> {
+    // Each measurement encodes the whole ledger.
+    const MOST_MEASUREMENTS: usize = 32;
+    let (mut kept, step) = (newcomers.len(), newcomers.len().div_ceil(MOST_MEASUREMENTS));
+    let waiters = ledger.queue.len() - kept;
+    while kept > 0 && ledger.is_overfull() {
+        kept = kept.saturating_sub(step);
+        ledger.queue.truncate(waiters + kept);
     }
-}
-
-fn answer_unlock(errand: &Errand, entry: Option<&Entry>, ledger: &Ledger) -> Answer {
-    match (entry, ledger.parting(&errand.id)) {
-        // A request for the lock came after this one, in the same visit.
-        (Some(entry), _) if errand.owns(entry) => Answer::Unknown,
-        (Some(_), _) => Answer::Foreign,
-        (None, Some(Parting::Released)) => Answer::Released,
-        (None, Some(Parting::Lost)) => Answer::Lost,
-        (None, Some(Parting::Lapsed) | None) => Answer::Unknown,
-    }
-}
-
-/// `None` for a guest that has been admitted.
-fn answer_lock(
-    errand: &Errand,
-    entry: Option<&Entry>,
-    ledger: &Ledger,
-    now: crate::StoreTime,
-) -> Option<Answer> {
-    let Some(entry) = entry else {
-        return Some(match ledger.parting(&errand.id) {
-            Some(Parting::Released | Parting::Lost) => Answer::Spent,
-            _ if ledger.is_live(&errand.id) => Answer::Foreign,
-            _ => Answer::Full,
-        });
-    };
-    if !errand.owns(entry) {
-        return Some(Answer::Foreign);
-    }
-    if entry.is_holding_guest() && entry.mode == Mode::Exclusive {
-        return Some(Answer::Tenant);
-    }
-    let place = ledger.place(&errand.id)?;
-    let rival = ledger.tenant.iter().chain(ledger.entries()).next().cloned();
-    Some(match rival.filter(|_| !ledger.waits_only_for_pause(place)) {
-        Some(rival) => Answer::Refused(Box::new(Refusal {
-            rival: Rival::Listed(rival),
-            place: place + 1,
-            now,
-        })),
-        None => Answer::Paused,
-    })
+    newcomers.split_off(kept)
 }

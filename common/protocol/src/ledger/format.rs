@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Ledger, Mode};
+use super::{Entry, Ledger, Mode};
 use crate::LockId;
 
 const FORMAT: u64 = 1;
@@ -96,7 +96,8 @@ impl Ledger {
         if self.writer.as_ref().is_some_and(|writer| writer.mode == Mode::Shared) {
             return Some("a reader has the writer's turn");
         }
-        if self.tenant.as_ref().is_some_and(|t| t.mode == Mode::Shared || t.attempt().is_none()) {
+        let was_granted = |tenant: &Entry| tenant.is_holding_guest() && tenant.attempt().is_some();
+        if self.tenant.as_ref().is_some_and(|t| t.mode == Mode::Shared || !was_granted(t)) {
             return Some("the tenant is no writer");
         }
         let group = self.group.as_ref()?;

@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Ledger};
+use super::{Entry, Ledger, Mode};
 use crate::time::{Lease, MAX_SKEW};
-use crate::{LockId, StoreTime};
+use crate::{LockId, LockInfo, StoreTime};
 
 /// Far longer than stock goes on repeating a request.
 const PARTED_FOR: Duration = Duration::from_secs(5 * 60);
 const MAX_PARTED: usize = 2000;
 
 /// The part of an entry that only a guest has.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Guest {
     /// Whom the server knew it as.
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -28,6 +28,10 @@ pub(crate) struct Guest {
     /// request never counts on a lock that an earlier one is giving back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) attempt: Option<LockId>,
+    /// The acquisition of each native lock that a writer was granted. The id alone does not prove a
+    /// hold: a late request for the lock could bring it back after a force-unlock.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) acquisition: Vec<LockId>,
 }
 
 /// How a guest came to be out of the ledger.
@@ -65,7 +69,7 @@ impl Entry {
     }
 
     /// Does not prolong a hold, however often the request for it is repeated.
-    pub(crate) fn grant(&mut self, lease: Lease) {
+    fn grant(&mut self, lease: Lease) {
         if let Some(guest) = self.guest.as_mut().filter(|guest| !guest.holds) {
             guest.holds = true;
             self.lease = lease;
@@ -77,6 +81,30 @@ impl Ledger {
     /// Like [`entry`](Self::entry), but also finds the tenant.
     pub(crate) fn find(&self, id: &LockId) -> Option<&Entry> {
         self.entries().chain(&self.tenant).find(|entry| entry.id == *id)
+    }
+
+    /// The id in the tenant's native locks.
+    pub(crate) fn tenancy(&self) -> Option<&LockId> {
+        self.tenant.as_ref()?.attempt()
+    }
+
+    /// Whether `records`, one for each native lock, are what this guest was granted.
+    pub(crate) fn granted<'a>(
+        &self,
+        guest: &Entry,
+        records: impl Iterator<Item = Option<&'a LockInfo>>,
+    ) -> bool {
+        let granted = self.acquisition_of(guest).iter().map(|nonce| Some(nonce.as_str()));
+        records.map(|record| record?.acquisition()).eq(granted)
+    }
+
+    /// Empty for a reader that found no state.
+    pub(crate) fn acquisition_of<'a>(&'a self, guest: &'a Entry) -> &'a [LockId] {
+        match (guest.mode, &self.group, &guest.guest) {
+            (Mode::Shared, Some(group), _) => &group.acquisition,
+            (Mode::Exclusive, _, Some(guest)) => &guest.acquisition,
+            _ => &[],
+        }
     }
 
     /// Whether a native lock under this id may protect somebody.
@@ -93,6 +121,13 @@ impl Ledger {
     pub(crate) fn part(&mut self, id: &LockId, how: Parting, now: StoreTime) {
         self.remove(id);
         self.note_parting(id.clone(), how, now);
+    }
+
+    /// Removes the tenant, if these are its native locks that have been seen to be gone.
+    pub(crate) fn oust(&mut self, tenancy: &LockId, now: StoreTime) {
+        if let Some(tenant) = self.tenant.take_if(|tenant| tenant.attempt() == Some(tenancy)) {
+            self.note_parting(tenant.id, Parting::Lost, now);
+        }
     }
 
     fn note_parting(&mut self, id: LockId, how: Parting, at: StoreTime) {
@@ -137,6 +172,22 @@ impl Ledger {
         self.parted.retain(|parted| !parted.ids.is_empty() && is_recent(parted.at));
     }
 
+    /// Whether the group has a member that counts on its native locks. A guest that has yet to be
+    /// granted them may have given up, and tells nobody.
+    pub(crate) fn is_group_in_use(&self) -> bool {
+        let mut readers = self.group.iter().flat_map(|group| &group.readers);
+        readers.any(|reader| reader.guest.as_ref().is_none_or(|guest| guest.holds))
+    }
+
+    /// Ends the group unless it is in use, so that a closer frees its native locks. Its guests keep
+    /// their places as a new group.
+    pub(crate) fn replace_idle_group(&mut self, fresh_id: impl FnOnce() -> LockId) {
+        let is_idle = !self.is_group_in_use();
+        if let Some(group) = self.group.as_mut().filter(|_| is_idle) {
+            (group.id, group.acquisition) = (fresh_id(), Vec::new());
+        }
+    }
+
     /// Grants the lock to those of the group's guests that `is_asking`, now that its native locks
     /// have been seen to be this acquisition. An empty one means that there is no state to lock.
     pub(crate) fn grant_readers(
@@ -165,9 +216,10 @@ impl Ledger {
     ///
     /// It gives up its turn, and relies on the native locks alone. A turn that never expired would
     /// outlast a force-unlock by stock, and one that did expire would forget whose they are.
-    pub(crate) fn grant_writer(&mut self, attempt: &LockId, lease: Lease) {
+    pub(crate) fn grant_writer(&mut self, attempt: &LockId, acquisition: &[LockId], lease: Lease) {
         if let Some(mut writer) = self.writer.take_if(|writer| writer.attempt() == Some(attempt)) {
             writer.grant(lease);
+            writer.guest.iter_mut().for_each(|guest| guest.acquisition = acquisition.to_vec());
             self.tenant = Some(writer);
         }
     }

@@ -98,8 +98,10 @@ impl Ledger {
         }
     }
 
+    /// Behind a tenant nobody is held back: only one who is admitted finds out if it has been forced.
     pub(super) fn holds_back(&self, entry: &Entry) -> bool {
-        entry.mode == Mode::Shared && self.busy.as_ref().is_some_and(|busy| busy.pause.is_some())
+        let is_paused = self.busy.as_ref().is_some_and(|busy| busy.pause.is_some());
+        entry.mode == Mode::Shared && is_paused && self.tenant.is_none()
     }
 
     /// Whether the waiter at `place` would be admitted but for a pause.
@@ -107,8 +109,7 @@ impl Ledger {
         let would_join = |entry: &Entry| {
             self.holds_back(entry) && self.fits(entry) && entry.locks == self.queue[0].locks
         };
-        self.tenant.is_none()
-            && self.queue.get(..=place).is_some_and(|waiters| waiters.iter().all(would_join))
+        self.queue.get(..=place).is_some_and(|waiters| waiters.iter().all(would_join))
     }
 }
 
