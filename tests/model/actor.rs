@@ -98,6 +98,10 @@ impl Actor {
         }
     }
 
+    pub fn preview(&self) -> Option<Action> {
+        self.client()?.preview()
+    }
+
     pub fn parent(&self) -> Option<&LockId> {
         match &self.program {
             Program::Ours(..) => None,

@@ -18,6 +18,8 @@ use crate::world::{Sent, World};
 pub enum Step {
     /// The actor makes its next request, waking up first if need be.
     Request(usize),
+    /// The read that the actor sends beside its next request is answered first.
+    Preview(usize),
     /// The holder has finished its work.
     Leave(usize),
     /// The write with this index lands.
@@ -44,6 +46,8 @@ impl System for World {
                 steps.push((Step::Request(slot), Fairness::Process(slot)));
             }
         }
+        let previews = (0..self.actors.len()).filter(|slot| self.actors[*slot].preview().is_some());
+        steps.extend(previews.map(|slot| (Step::Preview(slot), Fairness::Optional)));
         steps.extend((0..self.in_flight.len()).map(|sent| (Step::Land(sent), Fairness::Optional)));
         if self.waits_for_the_dead() {
             steps.push((Step::OutwaitTheDead, Fairness::Inevitable));
@@ -91,6 +95,7 @@ impl System for World {
     fn describe(&self, step: Step) -> String {
         let (what, slot) = match step {
             Step::Request(slot) => (String::new(), slot),
+            Step::Preview(slot) => (" reads ahead of".to_owned(), slot),
             Step::Leave(slot) => (" leaves".to_owned(), slot),
             Step::Fault(Fault::ForceUnlock, index) => {
                 return format!("ForceUnlock {:?}", self.targets()[index]);
@@ -202,6 +207,7 @@ impl World {
     fn take(&mut self, step: Step) -> Result<(), Broken> {
         match step {
             Step::Request(slot) => self.request(slot, None),
+            Step::Preview(slot) => self.preview(slot),
             Step::Leave(slot) if self.actors[slot].role == Role::Wrapper => {
                 self.tell_to_leave(slot, Departure::Unchecked)
             }
@@ -269,8 +275,19 @@ impl World {
         actor.overlapped &= how == Departure::Checked;
         self.deliver(&mut actor, Event::Leave(how))?;
         // To leave earlier and then stall would only shorten the hold that is being checked.
-        if self.facts.faults_left == 0 && how == Departure::Checked {
+        if self.facts.faults_left == 0 && how == Departure::Checked && actor.preview().is_none() {
             self.act(&mut actor, None)?;
+        }
+        self.put_back(actor)
+    }
+
+    fn preview(&mut self, slot: usize) -> Result<(), Broken> {
+        let mut actor = Actor::clone(&self.actors.remove(slot));
+        let (role, sender, action) =
+            (actor.role, actor.id().clone(), actor.preview().expect("a read"));
+        let event = self.answer(&Sent { role, sender, action, is_copy: false })?;
+        if let Program::Ours(client, _) = &mut actor.program {
+            client.foresee(event);
         }
         self.put_back(actor)
     }

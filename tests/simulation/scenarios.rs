@@ -174,9 +174,9 @@ fn a_writer_that_stood_still_for_minutes_still_releases_its_lock() {
 
 #[test]
 fn two_lost_requests_with_progress_between_them_are_no_outage() {
-    // The first is in the check on leaving, and the second in removing the last lock.
+    // Each is a request to remove one of the locks.
     let reader = ClientPlan::new(Role::Reader, secs(0), secs(0));
-    let reader = ClientPlan { lost_requests: vec![8, 16], ..reader };
+    let reader = ClientPlan { lost_requests: vec![8, 12], ..reader };
     simulate(Plan::calm(0, Layout::TwoRecords, vec![reader]), |facts| {
         assert_all_succeeded(facts);
         assert!(facts.time(facts.history.len() - 1) > secs(30));

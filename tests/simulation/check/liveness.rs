@@ -39,6 +39,7 @@ pub fn healthy_clients_keep_their_locks(facts: &Facts) -> Verdict {
             "a healthy client lost its lease: client {client}"
         );
         let kept_its_entry = !life.robbed && !facts.was_evicted(life);
+        let kept_its_entry = kept_its_entry && (life.is_healthy() || !lost_its_claim(facts, life));
         for (call, outcome) in [("write", life.wrote), ("release", life.released)] {
             let Some(Err(kind)) = outcome else { continue };
             let is_explained = match kind {
@@ -61,6 +62,18 @@ pub fn healthy_clients_keep_their_locks(facts: &Facts) -> Verdict {
         }
     }
     Ok(())
+}
+
+/// A lone reader checks its locks as their closer, so for it this is as bad as an eviction.
+fn lost_its_claim(facts: &Facts, reader: &Life) -> bool {
+    let mut entries = facts.ledgers.iter().flat_map(|(_, ledger)| ledger.entries());
+    let Some(entry) = entries.find(|entry| client_named(&entry.who) == reader.index) else {
+        return false;
+    };
+    facts.ledgers.windows(2).any(|pair| {
+        let [had, has] = [0, 1].map(|i| pair[i].1.closing.iter().any(|c| c.closer == entry.id));
+        had && !has && facts.actor(pair[1].0).index != reader.index
+    })
 }
 
 /// Standing still is no reason, unless it lasts just as long as the wait for an answer: a client

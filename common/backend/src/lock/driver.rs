@@ -3,7 +3,7 @@
 //! The task outlives whoever started it, so a dropped future or guard still leaves the queue and
 //! releases what it holds.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tflatch_protocol::{Action, Client, Departure, Event, Failure, Status, Written};
@@ -44,7 +44,7 @@ pub(super) struct Driver {
     pub(super) writing: Arc<Mutex<()>>,
     report: watch::Sender<Report>,
     last_error: Option<Error>,
-    placeholder: Option<Version>,
+    placeholder: OnceLock<Version>,
 }
 
 impl Driver {
@@ -65,7 +65,7 @@ impl Driver {
             writing: Arc::default(),
             report: watch::Sender::default(),
             last_error: None,
-            placeholder: None,
+            placeholder: OnceLock::new(),
         }
     }
 
@@ -97,7 +97,7 @@ impl Driver {
             let event = match action {
                 Action::Done(_) => return outcome(failure, is_cut_off),
                 Action::Sleep(duration) => self.sleep(duration).await,
-                request => self.request(locking, &request).await.unwrap_or_else(|error| {
+                request => self.perform(locking, &request).await.unwrap_or_else(|error| {
                     tracing::debug!(id = %self.client.id(), %error, "request failed");
                     let transient = error.is_transient();
                     self.last_error = Some(error);
@@ -113,7 +113,16 @@ impl Driver {
         }
     }
 
-    async fn request(&mut self, locking: &Locking, action: &Action) -> Result<Event> {
+    /// A preview that fails is merely asked for again.
+    async fn perform(&mut self, locking: &Locking, action: &Action) -> Result<Event> {
+        let Some(read) = self.client.preview() else { return self.request(locking, action).await };
+        let (answer, foreseen) =
+            tokio::join!(self.request(locking, action), self.request(locking, &read));
+        foreseen.into_iter().for_each(|event| self.client.foresee(event));
+        answer
+    }
+
+    async fn request(&self, locking: &Locking, action: &Action) -> Result<Event> {
         let (cell, state) = (locking.ledger.as_ref(), self.parts.state.as_ref());
         match action {
             Action::ReadLedger => {
@@ -132,7 +141,7 @@ impl Driver {
                 let create = state::create_placeholder(state);
                 let written = within(REQUEST_TIMEOUT, &state.address(), create).await?;
                 if let Written::Applied(version) = &written {
-                    self.placeholder = Some(version.clone());
+                    self.placeholder.get_or_init(|| version.clone());
                 }
                 Ok(Event::Written(written))
             }
@@ -169,7 +178,7 @@ impl Driver {
                 observer(&Wait::new(blocker, self.started.elapsed()));
             }
             (Status::Holding, _) if self.report.borrow().grant.is_none() => {
-                let placeholder = self.placeholder.clone();
+                let placeholder = self.placeholder.get().cloned();
                 let grant = Grant { bare: self.client.is_bare(), placeholder };
                 self.report.send_modify(|report| report.grant = Some(grant));
             }

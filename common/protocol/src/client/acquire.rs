@@ -73,12 +73,14 @@ impl Client {
     pub(super) fn after_queue(&mut self, ledger: &Ledger) -> Action {
         let blocker = self.queue_blocker(ledger);
         self.pacing.note_poll(blocker.as_ref().is_some_and(Blocker::is_pause), self.now);
+        self.pacing.leads = ledger.holders().next().is_some_and(|first| first.id == self.id);
         if let Some(blocker) = blocker {
             return self.blocked_by(blocker);
         }
         if !ledger.closing.is_empty() {
             return self.on_race();
         }
+        self.shortcuts.expects_free = self.planted.is_empty() && self.is_alone_in(ledger);
         self.start_securing()
     }
 
@@ -130,17 +132,27 @@ impl Client {
         self.request.goal != Goal::Turn && !self.is_bare()
     }
 
+    fn tries_before_reading(&self, lock: usize) -> bool {
+        match self.style(lock) {
+            // A share is needed even if the group has others.
+            Style::Process => true,
+            Style::Record => self.shortcuts.expects_free,
+            Style::Lease => false,
+        }
+    }
+
     pub(super) fn begin_secure(&mut self, lock: usize) -> Action {
-        // A share of a process lock is needed even if the group has others.
-        if self.takes_native() && self.style(lock) == Style::Process {
+        if self.takes_native() && self.tries_before_reading(lock) {
             return self.take(lock, None);
         }
         self.inspect(lock, None)
     }
 
-    /// A process lock is tried before it is read, so its holder is still to be found.
+    /// If the lock was tried before it was read, its holder is still to be found.
     pub(super) fn after_refusal(&mut self, lock: usize) -> Action {
-        if self.style(lock) == Style::Process { self.inspect(lock, None) } else { self.on_race() }
+        let is_unread = self.tries_before_reading(lock);
+        self.shortcuts.expects_free = false;
+        if is_unread { self.inspect(lock, None) } else { self.on_race() }
     }
 
     pub(super) fn secure(&mut self, lock: usize, state: NativeState) -> Action {

@@ -100,7 +100,10 @@ impl Client {
             None => {
                 self.planted.retain(|id| !self.orphans.contains(id));
                 self.orphans.clear();
-                self.begin(self.ledger_task())
+                match (self.ledger_task(), self.recall()) {
+                    (Task::Leave, Some(memory)) => self.leave_from(memory),
+                    (task, _) => self.begin(task),
+                }
             }
         }
     }
@@ -113,6 +116,7 @@ impl Client {
     }
 
     pub(super) fn sweep(&mut self, lock: usize, state: NativeState) -> Action {
+        self.check_as_closer(lock, &state);
         let NativeState::Held(holder) = state else { return self.sweep_below(lock) };
         if !holder.id().is_some_and(|id| self.orphans.contains(id)) {
             return self.sweep_below(lock);

@@ -14,7 +14,7 @@ impl Client {
     #[must_use]
     pub fn essence(&self) -> Self {
         let mut client = Self { entropy: Entropy::new(0), stamp: 0, ..self.clone() };
-        client.pacing.won_race();
+        client.pacing.forget_rhythm();
 
         let anonymous = |blocker: &Blocker| {
             let (holders, ahead, now) = Default::default();
@@ -38,6 +38,11 @@ impl Client {
             client.asked_at = None;
         }
         let is_securing = matches!(self.task, Task::Probe | Task::Seed | Task::Secure(_));
+        client.shortcuts.expects_free &= is_securing;
+        let will_recall = self.status == Status::Holding || matches!(self.task, Task::Sweep(_));
+        if !is_securing && !will_recall {
+            client.shortcuts.memory = None;
+        }
         if !is_securing {
             client.store_now = StoreTime::default();
         }
@@ -46,7 +51,9 @@ impl Client {
             client.released.clear();
             client.tenancy = None;
         }
-        let will_check = self.status == Status::Holding || matches!(self.task, Task::Check(_));
+        let will_check = self.status == Status::Holding
+            || matches!(self.task, Task::Check(_))
+            || self.shortcuts.unchecked > 0;
         let will_grant = self.visit.as_ref().is_some_and(|visit| visit.has_secured);
         if !will_check && !will_grant && !matches!(self.task, Task::Secure(_)) {
             client.acquisitions.clear();

@@ -29,21 +29,27 @@ impl Client {
         }
         self.start_leaving();
         self.must_be_listed = self.request.goal == Goal::Read;
-        if self.is_bare() { self.begin(Task::CheckAbsent) } else { self.check_from(0) }
+        if self.is_bare() {
+            return self.begin(Task::CheckAbsent);
+        }
+        self.close_before_checking().unwrap_or_else(|| self.check_from(0))
     }
 
     fn check_from(&mut self, lock: usize) -> Action {
         if lock < self.acquisitions.len() { self.begin(Task::Check(lock)) } else { self.depart() }
     }
 
-    /// The same acquisition at both ends of a hold proves that no writer came between.
-    pub(super) fn check(&mut self, lock: usize, state: NativeState) -> Action {
-        match state {
-            NativeState::Held(holder) if holder.record.as_ref() == self.acquisitions.get(lock) => {
-                self.check_from(lock + 1)
-            }
-            _ => self.after_check(Some(Loss::Broken(lock))),
+    pub(super) fn check(&mut self, lock: usize, state: &NativeState) -> Action {
+        match self.is_same_acquisition(lock, state) {
+            true => self.check_from(lock + 1),
+            false => self.after_check(Some(Loss::Broken(lock))),
         }
+    }
+
+    /// The same acquisition at both ends of a hold proves that no writer came between.
+    pub(super) fn is_same_acquisition(&self, lock: usize, state: &NativeState) -> bool {
+        let NativeState::Held(holder) = state else { return false };
+        holder.record.as_ref() == self.acquisitions.get(lock)
     }
 
     pub(super) fn after_check(&mut self, loss: Option<Loss>) -> Action {
@@ -114,8 +120,11 @@ impl Client {
     }
 
     pub(super) fn revise_to_leave(&mut self, ledger: &mut Ledger) -> Result<(), Failure> {
-        // Only the first look counts: after that, this client's own write may have removed it.
-        if std::mem::take(&mut self.must_be_listed) && ledger.entry(&self.id).is_none() {
+        // Only the first look counts: after that, this client's own write may have removed it. So may
+        // a write from memory, which has then made it the closer.
+        let is_listed = ledger.entry(&self.id).is_some()
+            || ledger.closing.iter().any(|closing| closing.closer == self.closer);
+        if std::mem::take(&mut self.must_be_listed) && !is_listed {
             // This is also the reason for a broken native lock, if there was one.
             self.failure = Some(Failure::Lost(self.eviction()));
         }

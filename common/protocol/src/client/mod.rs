@@ -12,6 +12,7 @@ mod hold;
 mod leave;
 mod pacing;
 mod request;
+mod shortcut;
 mod visit;
 
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use std::time::Duration;
 pub use self::errand::{Answer, Ask, Errand, Refusal, Rival};
 use self::pacing::Pacing;
 pub use self::request::{Blocker, Failure, Goal, Loss, Request, Status};
+use self::shortcut::Shortcuts;
 use self::visit::Visit;
 use crate::id::Entropy;
 use crate::time::Lease;
@@ -76,6 +78,7 @@ pub struct Client {
     request: Arc<Request>,
     entropy: Entropy,
     pacing: Pacing,
+    shortcuts: Shortcuts,
     /// The id of the entry, and of a writer's native locks. A force-unlock borrows its target's.
     id: LockId,
     /// The id under which this client closes groups. Never borrowed.
@@ -151,6 +154,7 @@ impl Client {
         Self {
             pacing: Pacing::new(&request),
             request: Arc::new(request),
+            shortcuts: Shortcuts::default(),
             entropy,
             closer: id.clone(),
             turn: None,
@@ -212,13 +216,27 @@ impl Client {
     /// and then the store is not to blame for it.
     pub fn resume(&mut self, now: Duration, event: Event) -> Action {
         (self.now, self.asked_at, self.closer_until) = (now, None, Duration::ZERO);
+        self.shortcuts.memory = None;
         self.pacing.resume(now);
         self.step(now, event)
     }
 
     /// Takes the answer to the last action. `now` is the monotonic time since the client was made.
     pub fn step(&mut self, now: Duration, event: Event) -> Action {
+        let foreseen = self.shortcuts.foreseen.take();
+        let action = self.react(now, event);
+        match foreseen.map(|foreseen| *foreseen) {
+            Some((read, answer)) if read == action => self.react(now, answer),
+            _ => action,
+        }
+    }
+
+    fn react(&mut self, now: Duration, event: Event) -> Action {
         let sent_at = std::mem::replace(&mut self.now, now);
+        let was_guessing = std::mem::take(&mut self.shortcuts.is_guessing);
+        if was_guessing && !matches!(event, Event::Written(Written::Applied(_))) {
+            self.abandon_guess();
+        }
         // Leaving takes only a few writes, so each one that lands is progress.
         if self.status == Status::Leaving && matches!(event, Event::Written(Written::Applied(_))) {
             self.pacing.store_works();
@@ -233,14 +251,14 @@ impl Client {
                 self.on_failure(&awaiting, transient, sent_at)
             }
             (Awaiting::LedgerRead, Event::Ledger(snapshot)) => self.on_ledger(snapshot),
-            (Awaiting::LedgerWrite(ledger), Event::Written(Written::Applied(_))) => {
+            (Awaiting::LedgerWrite(ledger), Event::Written(Written::Applied(version))) => {
                 self.ledger_in_doubt = false;
                 self.pacing.won_race();
-                self.on_settled(&ledger)
+                self.on_settled(&ledger, Some(version))
             }
             (Awaiting::LedgerWrite(_), Event::Written(Written::Rejected)) => {
-                self.pacing.was_rejected();
-                self.on_race()
+                self.pacing.was_rejected(now);
+                if was_guessing { self.begin(self.task) } else { self.on_race() }
             }
             (Awaiting::State, Event::Probed { is_new }) => match self.task {
                 Task::CheckAbsent => self.after_check((!is_new).then_some(Loss::StateCreated)),
@@ -280,6 +298,7 @@ impl Client {
     fn on_ledger(&mut self, snapshot: Snapshot) -> Action {
         let (stored, over) = snapshot.stored.unzip();
         let stored = stored.unwrap_or_else(|| Box::new(Ledger::new(self.entropy.id())));
+        self.shortcuts.memory = None;
         self.store_now = snapshot.now;
         self.ledger_id = stored.id.clone();
         self.ledger_in_doubt &= self.ledger_version == over;
@@ -302,8 +321,8 @@ impl Client {
             return self.give_up(failure);
         }
         ledger.stretch(self.crowded_lease(&ledger));
-        if ledger == stored && !self.ledger_in_doubt {
-            return self.on_settled(&ledger);
+        if ledger == stored && !self.ledger_in_doubt && !self.shortcuts.is_guessing {
+            return self.on_settled(&ledger, over);
         }
         ledger.nonce = self.entropy.id();
         self.entered = true;
@@ -311,7 +330,8 @@ impl Client {
     }
 
     /// Goes on from a ledger that is known to have been stored.
-    fn on_settled(&mut self, ledger: &Ledger) -> Action {
+    fn on_settled(&mut self, ledger: &Ledger, version: Option<Version>) -> Action {
+        self.remember(ledger, version);
         self.lease = ledger.entry(&self.id).map(|entry| entry.lease);
         if self.request.goal == Goal::Read && ledger.holders().any(|entry| entry.id == self.id) {
             self.group = ledger.group_id().cloned();
@@ -341,7 +361,7 @@ impl Client {
             (Task::Secure(_), Finding::Seen(state)) => self.secure(lock, state),
             (Task::Gather(_), Finding::Seen(state)) => self.gather(lock, state),
             (Task::Watch(_), Finding::Seen(state)) => self.watch(lock, state),
-            (Task::Check(_), Finding::Seen(state)) => self.check(lock, state),
+            (Task::Check(_), Finding::Seen(state)) => self.check(lock, &state),
             (Task::Release(_), Finding::Seen(state)) => self.release(lock, state),
             (_, Finding::Seen(state)) => self.sweep(lock, state),
             (Task::Release(_), Finding::Released) => self.release_below(lock),
@@ -375,7 +395,7 @@ impl Client {
             Task::Watch(_) | Task::Sweep(_) if self.status == Status::Holding => Task::Renew,
             task => task,
         };
-        let pause = self.pacing.backoff(self.entropy.percent(), self.longest_backoff());
+        let pause = self.pacing.backoff(self.now, self.entropy.percent(), self.longest_backoff());
         self.sleep(pause, task)
     }
 
@@ -403,11 +423,15 @@ impl Client {
     }
 
     fn expect(&mut self, awaiting: Awaiting, action: Action) -> Action {
+        self.pacing.count(&action);
         self.awaiting = awaiting;
         action
     }
 
     fn finish(&mut self) -> Action {
+        if self.shortcuts.unchecked > 0 {
+            self.failure.get_or_insert(Failure::Lost(Loss::Expired));
+        }
         Action::Done(self.failure.clone().map_or(Ok(()), Err))
     }
 }

@@ -3,9 +3,15 @@
 use std::time::Duration;
 
 use super::{Blocker, Request};
+use crate::Action;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(8);
 const MAX_BACKOFF: Duration = Duration::from_millis(500);
+/// The most that a backoff grows to in a crowd.
+const MAX_CROWDED_BACKOFF: Duration = Duration::from_secs(8);
+/// The time that a waiter allows for each of its requests, at the head of the queue and further back.
+const HEAD_PACE: Duration = Duration::from_millis(200);
+const QUEUE_PACE: Duration = Duration::from_secs(1);
 /// How long failures are retried where the store has never answered, or has already been given up
 /// on once. A wrong endpoint should be reported quickly.
 const SHORT_OUTAGE: Duration = Duration::from_secs(3);
@@ -31,7 +37,13 @@ enum Limit {
 pub(super) struct Pacing {
     limit: Limit,
     attempts: u32,
-    max_backoff: Duration,
+    write_interval: Duration,
+    /// When it lost the first of a series of races for the ledger.
+    racing_since: Option<Duration>,
+    /// Since the last sleep.
+    requests: u32,
+    /// Whether it is the first of those who have been admitted.
+    pub(super) leads: bool,
     failing_since: Option<Duration>,
     /// `None` until the store has answered.
     outage: Option<Duration>,
@@ -48,7 +60,10 @@ impl Pacing {
         Self {
             limit: if request.write_interval.is_zero() { Limit::Absent } else { Limit::Unseen },
             attempts: 0,
-            max_backoff: MAX_BACKOFF.max(request.write_interval.saturating_mul(4)),
+            write_interval: request.write_interval,
+            racing_since: None,
+            requests: 0,
+            leads: false,
             failing_since: None,
             outage: None,
             patience,
@@ -66,7 +81,8 @@ impl Pacing {
         }
     }
 
-    pub(super) fn was_rejected(&mut self) {
+    pub(super) fn was_rejected(&mut self, now: Duration) {
+        self.racing_since.get_or_insert(now);
         if self.limit == Limit::Unseen {
             self.limit = Limit::Suspected;
         }
@@ -82,13 +98,24 @@ impl Pacing {
 
     /// A successful read alone is no progress: the write after it may fail every time.
     pub(super) fn made_progress(&mut self) {
-        self.attempts = 0;
+        self.won_race();
         self.failing_since = None;
     }
 
     /// The crowd at the ledger says nothing about the next step.
     pub(super) fn won_race(&mut self) {
-        self.attempts = 0;
+        (self.attempts, self.racing_since) = (0, None);
+    }
+
+    /// Drops all that only sizes sleeps.
+    pub(super) fn forget_rhythm(&mut self) {
+        self.won_race();
+        (self.requests, self.leads) = (0, false);
+    }
+
+    pub(super) fn count(&mut self, action: &Action) {
+        let is_request = !matches!(action, Action::Sleep(_));
+        self.requests = if is_request { self.requests.saturating_add(1) } else { 0 };
     }
 
     /// Earlier failures have passed, so a later one starts an outage of its own.
@@ -136,19 +163,35 @@ impl Pacing {
     }
 
     /// Doubles with each attempt, and is spread over a wide range to pull rivals apart.
-    pub(super) fn backoff(&mut self, jitter_percent: u32, longest: Duration) -> Duration {
-        let ceiling = FIRST_BACKOFF.saturating_mul(1 << self.attempts).min(self.max_backoff);
+    ///
+    /// A long race means a large crowd, so the cap grows with it. That keeps the crowd's requests
+    /// from growing with its square, and costs the last one in a fraction of its wait.
+    pub(super) fn backoff(
+        &mut self,
+        now: Duration,
+        jitter_percent: u32,
+        longest: Duration,
+    ) -> Duration {
+        let raced = self.racing_since.map_or(Duration::ZERO, |since| now.saturating_sub(since));
+        let for_limit = self.write_interval.saturating_mul(if self.is_throttled() { 4 } else { 0 });
+        let cap = (raced / 4).clamp(MAX_BACKOFF, MAX_CROWDED_BACKOFF).max(for_limit);
+        let ceiling = FIRST_BACKOFF.saturating_mul(1 << self.attempts).min(cap);
         self.attempts = (self.attempts + 1).min(16);
         ceiling.min(longest) * (25 + jitter_percent) / 125
     }
 
     /// The head of the queue makes five requests a second, and the others one.
     pub(super) fn poll(&mut self, blocker: &Blocker) -> Duration {
+        /// A look at the ledger and at a lease. A poll with more has also joined or renewed.
+        const MAX_COUNTED: u32 = 3;
         self.made_progress();
-        Duration::from_millis(match blocker {
-            Blocker::Queue { ahead, .. } if ahead.is_empty() => 200,
-            Blocker::Queue { .. } => 1000,
-            Blocker::Native { .. } => 400,
-        })
+        match blocker {
+            Blocker::Queue { ahead, .. } if ahead.is_empty() => HEAD_PACE,
+            Blocker::Queue { .. } => QUEUE_PACE,
+            Blocker::Native { .. } => {
+                let pace = if self.leads { HEAD_PACE } else { QUEUE_PACE };
+                pace * self.requests.clamp(1, MAX_COUNTED)
+            }
+        }
     }
 }
