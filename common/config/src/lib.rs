@@ -1,4 +1,5 @@
-//! Finds the backend settings and the workspace of a Terraform or OpenTofu directory.
+//! Finds the backend settings and the workspace of a Terraform or OpenTofu directory, and reads what
+//! the environment tells every front end.
 //!
 //! This crate serves the other tflatch crates. Programs should depend on `tflatch` instead.
 
@@ -7,12 +8,14 @@ mod cache;
 mod drift;
 mod file;
 mod hcl;
+pub mod holds;
 mod json;
 mod module;
 mod plan;
 #[cfg(test)]
 mod tests;
 mod tree;
+pub mod variables;
 
 use std::ffi::OsString;
 use std::io::Write;

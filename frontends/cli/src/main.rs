@@ -3,10 +3,8 @@
 mod arguments;
 mod child;
 mod commands;
-mod holds;
 mod permit;
 mod ui;
-mod variables;
 mod wrap;
 
 use std::ffi::OsString;
@@ -14,6 +12,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use tflatch::{Error, Result};
+use tflatch_config::{holds, variables};
 
 fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();

@@ -5,7 +5,7 @@
 
 use std::ffi::OsStr;
 
-use tflatch::{Error, ErrorKind, LockId, LockReport, Result, State};
+use tflatch_backend::{Error, ErrorKind, LockId, LockReport, Result, State};
 
 const VARIABLE: &str = "TFLATCH_HOLDS";
 

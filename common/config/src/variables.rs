@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use tflatch::{Error, ErrorKind, LockOptions, Result};
 use tflatch_backend::text::{parse_bool, parse_duration};
+use tflatch_backend::{Error, ErrorKind, LockOptions, Result};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
@@ -18,14 +18,17 @@ fn read<T>(name: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Res
     })
 }
 
+/// How long to wait for a lock if nothing else says.
 pub fn lock_timeout() -> Result<Duration> {
     Ok(read("TFLATCH_LOCK_TIMEOUT", "a duration such as 10m", parse_duration)?.unwrap_or_default())
 }
 
+/// Whether the wrapper fails where it would fall back to stock locking.
 pub fn is_strict() -> Result<bool> {
     Ok(read("TFLATCH_STRICT", "1 or 0", parse_bool)?.unwrap_or(false))
 }
 
+/// Whether an apply is reviewed without the lock.
 pub fn reviews() -> Result<bool> {
     Ok(read("TFLATCH_REVIEW", "1 or 0", parse_bool)?.unwrap_or(false))
 }
@@ -80,6 +83,7 @@ fn job_url(variable: impl Fn(&str) -> Option<String>) -> Option<String> {
         .then_some(url)
 }
 
+/// Logs to stderr as `TFLATCH_LOG` asks.
 pub fn start_logging() -> Result<()> {
     let parse = |text: &str| EnvFilter::try_new(text).ok();
     if let Some(filter) = read("TFLATCH_LOG", "a filter such as debug", parse)? {
