@@ -28,6 +28,7 @@ use crate::container::Container;
 use crate::lease::Lease;
 use crate::ledger::LedgerBlob;
 use crate::settings::AzureSettings;
+pub use crate::settings::SETTINGS;
 use crate::state::StateBlob;
 
 /// Opens the backend. Makes no request.

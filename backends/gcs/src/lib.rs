@@ -25,6 +25,7 @@ use crate::encryption::Encryption;
 use crate::layout::Layout;
 use crate::objects::{LedgerObject, LockObject, StateInBucket};
 use crate::settings::GcsSettings;
+pub use crate::settings::SETTINGS;
 
 /// Opens the backend. Makes no request.
 pub fn open(config: &BackendConfig) -> Result<Box<dyn Backend>> {

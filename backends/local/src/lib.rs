@@ -13,16 +13,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use tflatch_backend::adapter::{Adapter, Locking, Page, Parts, Settings};
+use tflatch_backend::adapter::{Adapter, Catalog, Locking, Page, Parts, Settings};
 use tflatch_backend::{Backend, BackendConfig, Result, Workspace};
 
 use crate::files::{blocking, hidden_beside, unless_missing};
 
 const STATE_FILE: &str = "terraform.tfstate";
 
+/// Every setting of the local backend.
+pub const SETTINGS: Catalog =
+    Catalog { texts: "path workspace_dir", flags: "", numbers: "", lists: "", maps: "" };
+
 /// Opens the backend. Touches no file.
 pub fn open(config: &BackendConfig) -> Result<Box<dyn Backend>> {
-    let settings = Settings::new(config);
+    let settings = Settings::listed_in(&SETTINGS, config);
     let path = |name: &str, default: &str| -> Result<PathBuf> {
         let path = settings.string(name, &[])?.unwrap_or_else(|| default.to_owned());
         // Made absolute, so that a later change of the current directory cannot move the state.

@@ -29,6 +29,7 @@ use crate::layout::Layout;
 use crate::objects::{LedgerObject, LockFile, StateInBucket};
 use crate::protection::Tags;
 use crate::settings::S3Settings;
+pub use crate::settings::SETTINGS;
 use crate::sign_in::Session;
 use crate::table::{Item, Table};
 

@@ -1,6 +1,6 @@
 //! The attributes of a `backend "s3"` block. Each module reads those that are its own.
 
-use tflatch_backend::adapter::Settings;
+use tflatch_backend::adapter::{Catalog, Settings};
 use tflatch_backend::{BackendConfig, Result};
 
 use crate::clients::Connection;
@@ -8,6 +8,32 @@ use crate::layout::Layout;
 use crate::profile::Profiles;
 use crate::protection::{Protection, Tags};
 use crate::sign_in::{Accounts, Source};
+
+/// Every setting of the s3 backend.
+pub const SETTINGS: Catalog = Catalog {
+    texts: "access_key acl assume_role.duration assume_role.external_id assume_role.policy \
+        assume_role.role_arn assume_role.session_name assume_role.source_identity \
+        assume_role_policy assume_role_with_web_identity.duration \
+        assume_role_with_web_identity.policy assume_role_with_web_identity.role_arn \
+        assume_role_with_web_identity.session_name \
+        assume_role_with_web_identity.web_identity_token \
+        assume_role_with_web_identity.web_identity_token_file bucket custom_ca_bundle \
+        dynamodb_endpoint dynamodb_table ec2_metadata_service_endpoint \
+        ec2_metadata_service_endpoint_mode endpoint endpoints.dynamodb endpoints.iam endpoints.s3 \
+        endpoints.sso endpoints.sts external_id http_proxy https_proxy iam_endpoint key \
+        kms_key_id no_proxy profile region retry_mode role_arn secret_key session_name \
+        shared_credentials_file sse_customer_key sts_endpoint sts_region token \
+        workspace_key_prefix",
+    flags: "encrypt force_path_style insecure skip_credentials_validation skip_metadata_api_check \
+        skip_region_validation skip_requesting_account_id skip_s3_checksum use_dualstack_endpoint \
+        use_fips_endpoint use_lockfile use_path_style",
+    numbers: "assume_role_duration_seconds max_retries",
+    lists: "allowed_account_ids assume_role.policy_arns assume_role.transitive_tag_keys \
+        assume_role_policy_arns assume_role_transitive_tag_keys \
+        assume_role_with_web_identity.policy_arns forbidden_account_ids shared_config_files \
+        shared_credentials_files",
+    maps: "assume_role.tags assume_role_tags lock_tags state_tags",
+};
 
 pub(crate) struct S3Settings {
     pub(crate) bucket: String,
@@ -24,7 +50,7 @@ pub(crate) struct S3Settings {
 impl S3Settings {
     /// Also returns warnings.
     pub(crate) fn read(config: &BackendConfig) -> Result<(Self, Vec<String>)> {
-        let settings = Settings::new(config);
+        let settings = Settings::listed_in(&SETTINGS, config);
         let bucket = settings.required("bucket", &[])?;
         let layout = layout(&settings)?;
         let table = settings.string("dynamodb_table", &[])?;

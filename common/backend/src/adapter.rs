@@ -25,7 +25,7 @@ pub use tflatch_protocol::{
     Holder, Ledger, LockSpec, MAX_LEDGER_BYTES, NativeState, StoreTime, Style, Written,
 };
 
-pub use crate::config::Settings;
+pub use crate::config::{Catalog, Settings, Shape};
 pub use crate::payload::Payload;
 use crate::{Error, ErrorKind, LockId, LockInfo, Result, Version, Workspace};
 

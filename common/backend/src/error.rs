@@ -46,6 +46,7 @@ struct Details {
     kind: ErrorKind,
     message: String,
     hint: Option<String>,
+    setting: Option<String>,
     transient: bool,
 }
 
@@ -53,7 +54,7 @@ impl Error {
     /// `message` names the operation and its object, as in "cannot read s3://bucket/key".
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         let message = escape(&message.to_string());
-        Self(Box::new(Details { kind, message, hint: None, transient: false }))
+        Self(Box::new(Details { kind, message, hint: None, setting: None, transient: false }))
     }
 
     /// A failure that may pass. If the request was a write, it may have been applied.
@@ -73,6 +74,11 @@ impl Error {
 
     pub(crate) fn passing(mut self) -> Self {
         self.0.transient = true;
+        self
+    }
+
+    pub(crate) fn about_setting(mut self, name: &str) -> Self {
+        self.0.setting = Some(escape(name));
         self
     }
 
@@ -103,6 +109,12 @@ impl Error {
     /// What to do next.
     pub fn hint(&self) -> Option<&str> {
         self.0.hint.as_deref()
+    }
+
+    /// The backend setting that is wrong, if one is. A member of an object is named with a dot.
+    #[doc(hidden)]
+    pub fn setting(&self) -> Option<&str> {
+        self.0.setting.as_deref()
     }
 
     /// Whether the same call might succeed later.

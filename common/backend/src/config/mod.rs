@@ -1,5 +1,6 @@
 //! A backend's type and settings, before an adapter has interpreted them.
 
+mod catalog;
 mod redact;
 mod settings;
 
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
+pub use self::catalog::{Catalog, Shape};
 pub use self::settings::Settings;
 
 /// What a `backend` block says, and the surroundings that it is read in.

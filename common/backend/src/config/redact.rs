@@ -39,7 +39,7 @@ impl BackendConfig {
     }
 }
 
-fn is_public(name: &str) -> bool {
+pub(super) fn is_public(name: &str) -> bool {
     PUBLIC_SETTINGS.split(' ').any(|public| public == name)
         || name.ends_with("_path")
         || name.ends_with("_file")

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use serde_json::{Map, Value};
 
-use super::BackendConfig;
+use super::{BackendConfig, Catalog};
 use crate::text::parse_bool;
 use crate::{Error, ErrorKind, Result};
 
@@ -17,16 +17,24 @@ use crate::{Error, ErrorKind, Result};
 /// A member of an object is named with a dot, as in `endpoints.s3`.
 pub struct Settings<'a> {
     config: &'a BackendConfig,
+    catalog: Option<&'a Catalog>,
     known: RefCell<BTreeSet<String>>,
 }
 
 impl<'a> Settings<'a> {
     /// Starts to read.
     pub fn new(config: &'a BackendConfig) -> Self {
-        Self { config, known: RefCell::default() }
+        Self { config, catalog: None, known: RefCell::default() }
+    }
+
+    /// Starts to read settings that `catalog` lists. So that the list stays whole, a debug build
+    /// panics if it is asked for any other.
+    pub fn listed_in(catalog: &'a Catalog, config: &'a BackendConfig) -> Self {
+        Self { catalog: Some(catalog), ..Self::new(config) }
     }
 
     fn value(&self, name: &str) -> Result<Option<&'a Value>> {
+        debug_assert!(self.catalog.is_none_or(|catalog| catalog.lists(name)), "list {name}");
         self.known.borrow_mut().insert(name.to_owned());
         let value = match name.split_once('.') {
             None => self.config.attributes.get(name),
@@ -140,6 +148,7 @@ impl<'a> Settings<'a> {
     pub fn invalid(&self, name: &str, problem: impl Display) -> Error {
         let kind = &self.config.kind;
         Error::new(ErrorKind::Invalid, format!("the {kind} setting \"{name}\" {problem}"))
+            .about_setting(name)
             .with_hint("Correct it in the backend block or in -backend-config.")
     }
 
