@@ -6,16 +6,18 @@ mod tests;
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, BufReader};
+use std::marker::PhantomData;
 
 use bytes::Bytes;
-use futures::{Stream, TryStreamExt};
+use futures::{Stream, StreamExt, TryStreamExt};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::error::Category;
 use tokio_util::io::{StreamReader, SyncIoBridge};
+use tokio_util::sync::CancellationToken;
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, StateReader};
 
 /// Why bytes are not a state, as in "it ends early". It quotes none of them.
 pub(super) type Malformed = String;
@@ -37,11 +39,11 @@ pub(super) struct Contents {
 }
 
 #[derive(Deserialize)]
-struct Fields {
+struct Fields<O> {
     version: Option<u64>,
     serial: Option<u64>,
     lineage: Option<String>,
-    outputs: Option<Outputs>,
+    outputs: Option<O>,
     resources: Option<Resources>,
     encryption_version: Option<String>,
     encrypted_data: Option<IgnoredAny>,
@@ -63,10 +65,13 @@ enum Mode {
 
 impl Outline {
     pub(super) async fn read(body: impl Source) -> Result<Result<Self, Malformed>> {
-        Ok(parse(body).await?.and_then(|Object(fields)| Self::new(fields)))
+        Ok(parse::<Object<Outputs>>(body).await?.and_then(|Object(fields)| {
+            let has_outputs = fields.outputs.as_ref().is_some_and(|outputs| outputs.count > 0);
+            Self::new(fields, has_outputs)
+        }))
     }
 
-    fn new(fields: Fields) -> Result<Self, Malformed> {
+    fn new<O>(fields: Fields<O>, has_outputs: bool) -> Result<Self, Malformed> {
         let is_envelope = fields.encryption_version.is_some_and(|version| !version.is_empty());
         let contents = match fields.version {
             None if is_envelope && fields.encrypted_data.is_some() => None,
@@ -74,7 +79,7 @@ impl Outline {
                 let resources = fields.resources.unwrap_or_default();
                 Some(Contents {
                     managed_instances: resources.managed_instances,
-                    is_empty: resources.count == 0 && fields.outputs.is_none_or(|o| o.count == 0),
+                    is_empty: resources.count == 0 && !has_outputs,
                 })
             }
             Some(other) => return Err(format!("it has format {other}, not 4")),
@@ -83,6 +88,30 @@ impl Outline {
         let (serial, lineage) =
             fields.serial.zip(fields.lineage).ok_or("it lacks a serial or a lineage")?;
         Ok(Self { serial, lineage, contents })
+    }
+}
+
+impl StateReader {
+    /// The state's `outputs` member; all else streams past. `address` is for messages.
+    #[doc(hidden)]
+    pub async fn outputs<O>(self, address: &str) -> Result<O>
+    where
+        O: DeserializeOwned + Default + Send + 'static,
+    {
+        let refuse = |kind| Error::new(kind, format!("cannot read the outputs of {address}"));
+        let read = parse::<Object<O>>(self).await?.and_then(|Object(mut fields)| {
+            let outputs = fields.outputs.take();
+            Ok(Outline::new(fields, outputs.is_some())?.contents.and(Some(outputs)))
+        });
+        match read {
+            Ok(Some(outputs)) => Ok(outputs.unwrap_or_default()),
+            Ok(None) => Err(refuse(ErrorKind::Unsupported)
+                .because("it is encrypted")
+                .with_hint("Read it with OpenTofu's terraform_remote_state, which has the key.")),
+            Err(problem) => Err(refuse(ErrorKind::Corrupt)
+                .because(problem)
+                .with_hint("Check that the settings name a state from Terraform 0.12 or later.")),
+        }
     }
 }
 
@@ -106,6 +135,10 @@ impl<S: Stream<Item = Result<Bytes>> + Send + Unpin + 'static> Source for S {}
 async fn parse<T: DeserializeOwned + Send + 'static>(
     body: impl Source,
 ) -> Result<Result<T, Malformed>> {
+    // Dropping this future would not end the thread, but ending its input does.
+    let dropped = CancellationToken::new();
+    let _guard = dropped.clone().drop_guard();
+    let body = Box::pin(body.take_until(dropped.cancelled_owned()));
     let source = SyncIoBridge::new(StreamReader::new(body.map_err(io::Error::other)));
     let parse = move || serde_json::from_reader(BufReader::with_capacity(1 << 16, source));
     let failed = |cause: io::Error| match cause.downcast::<Error>() {
@@ -127,23 +160,23 @@ async fn parse<T: DeserializeOwned + Send + 'static>(
 }
 
 /// A derived struct would also accept a list.
-struct Object(Fields);
+struct Object<O>(Fields<O>);
 
-impl<'de> Deserialize<'de> for Object {
+impl<'de, O: Deserialize<'de>> Deserialize<'de> for Object<O> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct OnlyMaps;
-        impl<'de> Visitor<'de> for OnlyMaps {
-            type Value = Object;
+        struct OnlyMaps<O>(PhantomData<O>);
+        impl<'de, O: Deserialize<'de>> Visitor<'de> for OnlyMaps<O> {
+            type Value = Object<O>;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str("an object")
             }
 
-            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Object, A::Error> {
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Object<O>, A::Error> {
                 Fields::deserialize(MapAccessDeserializer::new(map)).map(Object)
             }
         }
-        deserializer.deserialize_map(OnlyMaps)
+        deserializer.deserialize_map(OnlyMaps(PhantomData))
     }
 }
 
