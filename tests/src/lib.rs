@@ -3,6 +3,7 @@
 
 pub mod gate;
 pub mod gcs_gateway;
+pub mod plugin;
 pub mod process;
 pub mod project;
 pub mod proxy;

@@ -30,7 +30,7 @@ impl Process {
         Self { child, description, stdout, stderr }
     }
 
-    fn pid(&self) -> Pid {
+    pub fn pid(&self) -> Pid {
         Pid::from_raw(self.child.id().unwrap().cast_signed())
     }
 
@@ -61,6 +61,11 @@ impl Process {
     /// Waits until stdout holds `text`.
     pub async fn prints(&self, text: &str) {
         self.wait_for_text(self.stdout.clone(), text).await;
+    }
+
+    /// Waits for the first line on stdout.
+    pub async fn first_line(&self) -> String {
+        self.wait_for_text(self.stdout.clone(), "\n").await.lines().next().unwrap().to_owned()
     }
 
     /// Waits until stderr holds `text`, and returns it so far.

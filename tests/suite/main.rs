@@ -18,6 +18,7 @@ mod commands;
 mod conformance;
 mod gcs;
 mod interop;
+mod provider;
 mod s3;
 mod stores;
 mod wrapper;
@@ -39,6 +40,7 @@ fn main() -> std::process::ExitCode {
         conformance::trials(),
         gcs::trials(),
         interop::trials(),
+        provider::trials(),
         s3::trials(),
         stores::trials(),
         wrapper::trials(),

@@ -3,7 +3,7 @@
 mod answers;
 mod large;
 mod lies;
-mod relay;
+pub mod relay;
 
 use libtest_mimic::Trial;
 
@@ -14,7 +14,7 @@ pub fn trials() -> Vec<Trial> {
     [answers::trials(), large::trials(), lies::trials()].into_iter().flatten().collect()
 }
 
-fn on(clouds: &[Cloud], cases: Vec<Case<Cloud>>) -> Vec<Trial> {
+pub fn on(clouds: &[Cloud], cases: Vec<Case<Cloud>>) -> Vec<Trial> {
     let mut trials = Vec::new();
     for Case { name, run } in cases {
         let trial = |&cloud: &Cloud| crate::trial(&[name, cloud.name()], move || run(cloud));

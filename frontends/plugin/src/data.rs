@@ -1,0 +1,205 @@
+//! The data sources.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+use tflatch::{
+    Backend, BackendConfig, DEFAULT_WORKSPACE, Error, ErrorKind, Interrupt, Result, State,
+};
+use tflatch_backend::Workspace;
+
+use crate::arguments::Arguments;
+use crate::backends::KINDS;
+use crate::calls::unless;
+use crate::cty::{Mismatch, Packer, Type};
+use crate::diagnostics::{Problem, Report};
+use crate::locking::Claim;
+use crate::schema;
+use crate::wire::{ConfigRequest, DynamicValue};
+
+const DEFAULT_LOCK_TIMEOUT: Duration = Duration::from_secs(5 * 60);
+
+#[derive(Clone, Copy)]
+pub enum DataSource {
+    RemoteState,
+    Workspaces,
+}
+
+impl DataSource {
+    pub const ALL: [Self; 2] = [Self::RemoteState, Self::Workspaces];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::RemoteState => "tflatch_remote_state",
+            Self::Workspaces => "tflatch_workspaces",
+        }
+    }
+
+    fn decode(request: ConfigRequest) -> Result<(Self, Arguments)> {
+        let ConfigRequest { type_name, config } = request;
+        let source = Self::ALL.into_iter().find(|source| source.name() == type_name);
+        let source = source.ok_or_else(|| {
+            Error::new(ErrorKind::Unsupported, format!("no data source of type \"{type_name}\""))
+                .with_hint(format!("Use {}.", Self::ALL.map(Self::name).join(" or ")))
+        })?;
+        Ok((source, Arguments::decode(schema::data_source(source), config)?))
+    }
+
+    /// Checks what is known so far, and makes no request.
+    pub fn validate(request: ConfigRequest) -> Result<(), Problem> {
+        let (_, arguments) = Self::decode(request)?;
+        if arguments.is_known("backend") {
+            backend_config(&arguments)?;
+        }
+        workspace(&arguments)?;
+        arguments.lock_timeout().map(drop)
+    }
+
+    pub async fn read(
+        request: ConfigRequest,
+        interrupt: &Interrupt,
+        report: &mut Report,
+    ) -> Result<DynamicValue, Problem> {
+        let (source, arguments) = Self::decode(request)?;
+        arguments.require_known()?;
+        let backend = tflatch::open(&backend_config(&arguments)?).await.map_err(of_backend)?;
+        report.warn_of_settings(backend.warnings());
+        let mut block = arguments.echo();
+        match source {
+            Self::RemoteState => add_outputs(&mut block, &*backend, &arguments, interrupt).await?,
+            Self::Workspaces => {
+                unless(interrupt, add_names(&mut block, &*backend)).await.map_err(of_backend)?
+            }
+        }
+        Ok(DynamicValue { msgpack: block.finish().into(), ..DynamicValue::default() })
+    }
+}
+
+fn backend_config(arguments: &Arguments) -> Result<BackendConfig, Problem> {
+    let name = arguments.string("backend")?;
+    let kind = KINDS.iter().find(|kind| Some(kind.name) == name).ok_or_else(|| {
+        let problem = format!("must be one of {}", KINDS.map(|kind| kind.name).join(", "));
+        Problem::invalid("backend", &problem, "For another backend, use terraform_remote_state.")
+    })?;
+    let settings = match arguments.value("config") {
+        None => Map::new(),
+        Some(Value::Object(settings)) => settings.clone(),
+        Some(_) => {
+            let hint = "Write it like { bucket = \"acme\" }.";
+            return Err(Problem::invalid("config", "must be an object", hint));
+        }
+    };
+    Ok(kind.configure(settings)?)
+}
+
+/// Blames the settings if the backend finds them wrong, or finds nothing where they point.
+fn of_backend(error: Error) -> Problem {
+    match error.kind() {
+        ErrorKind::Invalid | ErrorKind::NotFound => Problem::about("config", error),
+        _ => error.into(),
+    }
+}
+
+fn workspace(arguments: &Arguments) -> Result<Workspace, Problem> {
+    let name = arguments.string("workspace")?.unwrap_or(DEFAULT_WORKSPACE);
+    Workspace::new(name).map_err(|error| Problem::about("workspace", error))
+}
+
+/// Part of a list is refused: under `for_each`, each missing name would destroy something.
+async fn add_names(block: &mut Packer, backend: &dyn Backend) -> Result<()> {
+    let workspaces = backend.workspaces().await?;
+    workspaces.incomplete.map_or(Ok(()), Err)?;
+    block.string("names");
+    block.list(workspaces.names.len());
+    workspaces.names.iter().for_each(|name| block.string(name));
+    Ok(())
+}
+
+type Outputs = BTreeMap<String, Output>;
+
+/// As a state holds it.
+#[derive(Deserialize)]
+struct Output {
+    value: Box<RawValue>,
+    r#type: Type,
+    #[serde(default)]
+    sensitive: bool,
+}
+
+async fn add_outputs(
+    block: &mut Packer,
+    backend: &dyn Backend,
+    arguments: &Arguments,
+    interrupt: &Interrupt,
+) -> Result<(), Problem> {
+    let workspace = workspace(arguments)?;
+    let state = &backend.state(workspace.as_str())?;
+    let timeout = arguments.lock_timeout()?.unwrap_or(DEFAULT_LOCK_TIMEOUT);
+    let claim = Claim { state, operation: "tflatch_remote_state", timeout, interrupt };
+    let missing = || {
+        Error::new(ErrorKind::NotFound, format!("workspace \"{workspace}\" has no state"))
+            .because(format!("there is none at {}", state.address()))
+            .with_hint("Check the workspace and the settings, or apply that configuration first.")
+    };
+    let outputs = read_outputs(&claim).await?;
+    let outputs = outputs.ok_or_else(|| Problem::about("workspace", missing()))?;
+
+    let (sensitive, plain) = outputs.into_iter().partition(|(_, output)| output.sensitive);
+    for (attribute, outputs) in [("outputs", plain), ("sensitive_outputs", sensitive)] {
+        block.string(attribute);
+        pack(block, outputs).map_err(|name| {
+            let message = format!("cannot read the output \"{name}\" of {}", state.address());
+            let error = Error::new(ErrorKind::Corrupt, message)
+                .because("its value does not have its type, or is nested too deeply")
+                .with_hint("Apply that configuration again, which rewrites its outputs.");
+            Problem::about("workspace", error)
+        })?;
+    }
+    Ok(())
+}
+
+/// `None` if there is no state.
+async fn read_outputs(claim: &Claim<'_>) -> Result<Option<Outputs>, Problem> {
+    let Claim { state, interrupt, .. } = *claim;
+    if unless(interrupt, is_unused(state)).await.map_err(of_backend)? {
+        return Ok(None);
+    }
+    let lock = claim.shared().await.map_err(|error| match error.kind() {
+        ErrorKind::Locked => Problem::about("lock_timeout", error),
+        _ => error.into(),
+    })?;
+    let read = unless(interrupt, async {
+        let Some(reader) = state.read().await? else { return Ok(None) };
+        reader.outputs(&state.address()).await.map(Some)
+    });
+    let read = read.await;
+    // A lost lock comes first, since it may be why the state could not be read.
+    lock.release().await?;
+    read.map_err(|error| match error.kind() {
+        ErrorKind::Corrupt | ErrorKind::Unsupported => Problem::about("workspace", error),
+        _ => error.into(),
+    })
+}
+
+/// Whether there is no state, and no first apply to wait for. Locking a misspelt name would leave a
+/// ledger there. The second look is for an apply that ends between the other two.
+async fn is_unused(state: &State) -> Result<bool> {
+    Ok(state.version().await?.is_none()
+        && state.locks().await?.is_free()
+        && state.version().await?.is_none())
+}
+
+/// Packs the outputs as one object. Fails with the name of one that cannot be packed.
+fn pack(block: &mut Packer, outputs: Outputs) -> Result<(), String> {
+    let types = outputs.iter().map(|(name, output)| (name.clone(), output.r#type.clone()));
+    block.dynamic(&Type::Object(types.collect()));
+    block.map(outputs.len());
+    for (name, output) in outputs {
+        block.string(&name);
+        block.json(&output.value, &output.r#type).map_err(|Mismatch| name)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,79 @@
+//! What data sources and state stores share in taking a lock.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use tflatch::{ExclusiveLock, Interrupt, LockId, LockOptions, Result, SharedLock, State};
+use tflatch_config::holds::{self, Inherited};
+use tflatch_config::variables;
+
+use crate::calls::unless;
+
+const SECONDS_BETWEEN_NOTES: u64 = 30;
+
+/// A request for a state's lock. A wait shows in the host's log, as the protocol has no other place.
+pub struct Claim<'a> {
+    pub state: &'a State,
+    pub operation: &'a str,
+    pub timeout: Duration,
+    pub interrupt: &'a Interrupt,
+}
+
+impl Claim<'_> {
+    /// Uses the hold of a tflatch that this run is nested in: a wait for that would never end.
+    pub async fn shared(&self) -> Result<ReadLock> {
+        match unless(self.interrupt, Inherited::find(self.state)).await? {
+            Some(hold) => Ok(ReadLock::Inherited(hold)),
+            None => self.state.lock_shared(&self.options()?).await.map(ReadLock::Own),
+        }
+    }
+
+    pub async fn exclusive(&self) -> Result<ExclusiveLock> {
+        self.state.lock_exclusive(&self.options_to_write().await?).await
+    }
+
+    /// Fails at once if this run is nested in a hold on the state.
+    pub async fn options_to_write(&self) -> Result<LockOptions> {
+        unless(self.interrupt, holds::refuse_nested_writer(self.state)).await?;
+        self.options()
+    }
+
+    fn options(&self) -> Result<LockOptions> {
+        let (address, next_note) = (self.state.address(), AtomicU64::new(0));
+        let options = variables::lock_options()?.on_wait(move |wait| {
+            let waited = wait.waited.as_secs();
+            if waited >= next_note.load(Ordering::Relaxed) {
+                next_note.store(waited + SECONDS_BETWEEN_NOTES, Ordering::Relaxed);
+                crate::log(format_args!("[INFO] waiting for the lock on {address}: {wait}"));
+            }
+        });
+        Ok(options
+            .operation(self.operation)
+            .timeout(self.timeout)
+            .interrupt(self.interrupt.clone()))
+    }
+}
+
+/// What keeps writers away from a read.
+pub enum ReadLock {
+    Own(SharedLock),
+    Inherited(Inherited),
+}
+
+impl ReadLock {
+    /// Never the id of an inherited hold, which is not this run's to free.
+    pub fn id(&self) -> LockId {
+        match self {
+            Self::Own(lock) => lock.id().clone(),
+            Self::Inherited(_) => "inherited".into(),
+        }
+    }
+
+    /// What was read counts only if this succeeds.
+    pub async fn release(self) -> Result<()> {
+        match self {
+            Self::Own(lock) => lock.release().await,
+            Self::Inherited(hold) => hold.confirm().await,
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! One workspace of a store, and what must be remembered about it from one call to the next.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{Stream, TryStreamExt};
+use tflatch::{
+    Backend, Deletion, Error, ErrorKind, ExclusiveLock, Interrupt, LockId, Result, State, Version,
+};
+use tflatch_backend::adapter::Payload;
+use tokio_util::io::StreamReader;
+
+use super::chunks::{self, ChunkSize};
+use super::locked;
+use crate::calls::{Call, interrupted, unless};
+use crate::locking::{Claim, ReadLock};
+use crate::wire::ReadStateBytesResponse;
+
+const PLAN: &str = "OperationTypePlan";
+
+/// These change nothing but the state, and a write of that is whole or absent. So if one is cut
+/// short, there is nothing for a person to look into. `OperationTypeInvalid` is `import`.
+const NEVER_HALF_DONE: [&str; 9] = [
+    "OperationTypeRefresh",
+    "OperationTypeInvalid",
+    "state-mv",
+    "state-push",
+    "state-replace-provider",
+    "state-rm",
+    "taint",
+    "untaint",
+    "workspace-new",
+];
+
+pub struct Workspace {
+    state: State,
+    lock_timeout: Duration,
+    /// Taken for the length of each call, so that calls on one state go in turn.
+    hold: tokio::sync::Mutex<Option<Hold>>,
+    seen: std::sync::Mutex<Option<Seen>>,
+}
+
+enum Hold {
+    Shared(ReadLock),
+    Exclusive { lock: ExclusiveLock, may_be_half_done: bool },
+}
+
+impl Hold {
+    fn id(&self) -> LockId {
+        match self {
+            Self::Shared(lock) => lock.id(),
+            Self::Exclusive { lock, .. } => lock.id().clone(),
+        }
+    }
+
+    async fn release(self) -> Result<()> {
+        match self {
+            Self::Shared(lock) => lock.release().await,
+            Self::Exclusive { lock, .. } => lock.release().await,
+        }
+    }
+}
+
+/// The state as the host last read or wrote it. The protocol carries no versions, so this is what
+/// keeps a write from replacing one that the host knows nothing of.
+#[derive(Clone)]
+struct Seen {
+    version: Option<Version>,
+    /// The lock that the host held at the time.
+    under: Option<LockId>,
+    /// A write has failed since, and may have landed.
+    is_in_doubt: bool,
+}
+
+impl Workspace {
+    pub fn new(state: State, lock_timeout: Duration) -> Self {
+        Self { state, lock_timeout, hold: Default::default(), seen: Default::default() }
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        !self.hold.try_lock().is_ok_and(|hold| hold.is_none())
+    }
+
+    fn claim<'a>(&'a self, operation: &'a str, interrupt: &'a Interrupt) -> Claim<'a> {
+        Claim { state: &self.state, operation, timeout: self.lock_timeout, interrupt }
+    }
+
+    fn refuse(&self, kind: ErrorKind, action: &str) -> Error {
+        Error::new(kind, format!("cannot {action} {}", self.state.address()))
+    }
+
+    /// A wait for this run's own lock would never end.
+    fn require_unlocked(&self, hold: Option<&Hold>, action: &str) -> Result<()> {
+        let Some(hold) = hold else { return Ok(()) };
+        Err(self
+            .refuse(ErrorKind::Locked, action)
+            .because(format!("this run holds its lock, with the id {}", hold.id()))
+            .with_hint("Unlock it first."))
+    }
+
+    pub async fn lock(&self, operation: &str, call: &Call) -> Result<LockId> {
+        let mut hold = self.hold.lock().await;
+        self.require_unlocked(hold.as_ref(), "lock")?;
+        let claim = self.claim(operation, &call.stop);
+        let granted = match operation {
+            PLAN => Hold::Shared(claim.shared().await?),
+            _ => Hold::Exclusive {
+                lock: claim.exclusive().await?,
+                may_be_half_done: !NEVER_HALF_DONE.contains(&operation),
+            },
+        };
+        // Nobody would learn its id.
+        if call.unwanted.is_stopped() {
+            return granted.release().await.and(Err(interrupted()));
+        }
+        Ok(hold.insert(granted).id())
+    }
+
+    /// An id that this process did not hand out comes from `force-unlock`.
+    pub async fn unlock(&self, id: &LockId) -> Result<()> {
+        let mut hold = self.hold.lock().await;
+        match hold.take_if(|hold| hold.id() == *id) {
+            Some(hold) => hold.release().await,
+            None => self.state.force_unlock(id).await,
+        }
+    }
+
+    /// Releases the lock, unless an apply under it may be half done: then a person must decide.
+    pub async fn abandon(&self) {
+        let address = self.state.address();
+        let outcome = match self.hold.lock().await.take() {
+            None => return,
+            Some(Hold::Exclusive { lock, may_be_half_done: true }) if self.state.is_lockable() => {
+                lock.leave_locked().await.map(|id| {
+                    crate::log(format_args!(
+                        "[WARN] {address} stays locked, as the run ended without unlocking it. \
+                         Check what the run has changed, then run `tflatch force-unlock {id}`."
+                    ));
+                })
+            }
+            Some(hold) => hold.release().await,
+        };
+        if let Err(error) = outcome {
+            crate::log(format_args!("[WARN] {error}"));
+        }
+    }
+
+    pub async fn read(
+        self: Arc<Self>,
+        size: ChunkSize,
+        call: &Call,
+    ) -> Result<impl Stream<Item = Result<ReadStateBytesResponse>> + use<>> {
+        let hold = self.hold.lock().await;
+        let reader = match &*hold {
+            Some(Hold::Exclusive { lock, .. }) => unless(&call.unwanted, lock.read()).await?,
+            _ => unless(&call.unwanted, self.state.read()).await?,
+        };
+        let version = reader.as_ref().map(|reader| reader.version().clone());
+        let seen = Seen { version, under: hold.as_ref().map(Hold::id), is_in_doubt: false };
+        drop(hold);
+        Ok(chunks::download(reader, size, move || *locked(&self.seen) = Some(seen)))
+    }
+
+    /// A host writes without a lock under `-lock=false`, and to create a workspace. The write then
+    /// takes one for itself. A stop does not end that wait, as the host may have the only copy.
+    pub async fn write(&self, payload: &Payload, call: &Call) -> Result<()> {
+        match &*self.hold.lock().await {
+            Some(Hold::Exclusive { lock, .. }) => self.store(lock, payload).await,
+            Some(Hold::Shared(_)) => Err(self
+                .refuse(ErrorKind::Locked, "write")
+                .because("this run holds only a plan's shared lock")
+                .with_hint("Lock it for another operation first.")),
+            None => {
+                let lock = self.claim("state-write", &call.unwanted).exclusive().await?;
+                let stored = self.store(&lock, payload).await;
+                stored.and(lock.release().await)
+            }
+        }
+    }
+
+    async fn store(&self, lock: &ExclusiveLock, payload: &Payload) -> Result<()> {
+        let under = Some(lock.id().clone());
+        // While the same lock has been held, a version in doubt can only be this run's own.
+        let seen = locked(&self.seen).clone().filter(|s| !(s.is_in_doubt && s.under == under));
+        let replaces = match seen {
+            Some(seen) => seen.version,
+            None => self.state.version().await?,
+        };
+        let bytes = StreamReader::new(payload.body().map_err(io::Error::other));
+        let written = lock.write(bytes, replaces.as_ref()).await;
+        let mut seen = locked(&self.seen);
+        match (&written, seen.as_mut()) {
+            (Ok(version), _) => {
+                *seen = Some(Seen { version: Some(version.clone()), under, is_in_doubt: false });
+            }
+            (Err(error), Some(seen)) => seen.is_in_doubt |= error.kind() != ErrorKind::Conflict,
+            (Err(_), None) => {}
+        }
+        written.map(drop)
+    }
+
+    /// The host checks that the state may go, and unlocks it before it asks for this. What another
+    /// run has stored since is not what it checked, so this neither waits for one nor follows one.
+    pub async fn delete(&self, backend: &dyn Backend, name: &str, call: &Call) -> Result<()> {
+        let hold = self.hold.lock().await;
+        self.require_unlocked(hold.as_ref(), "delete")?;
+        let claim = Claim { timeout: Duration::ZERO, ..self.claim("workspace-delete", &call.stop) };
+        let options = claim.options_to_write().await?;
+        let seen = locked(&self.seen).clone();
+        if let Some(seen) = seen
+            && let Some(current) = self.state.version().await?
+            && seen.version != Some(current)
+        {
+            return Err(self
+                .refuse(ErrorKind::Conflict, "delete")
+                .because("it has changed since this run read it")
+                .with_hint("Check what it holds now, and try again."));
+        }
+        let deleted = backend.delete_workspace(name, Deletion::Force, &options).await;
+        deleted.map_err(|error| match error.kind() {
+            ErrorKind::Locked => error.with_hint("Try again when no other run uses it."),
+            _ => error,
+        })?;
+        *locked(&self.seen) = None;
+        Ok(())
+    }
+}
