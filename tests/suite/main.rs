@@ -18,6 +18,7 @@ mod commands;
 mod conformance;
 mod gcs;
 mod interop;
+mod provider;
 mod s3;
 mod serve;
 mod stores;
@@ -40,6 +41,7 @@ fn main() -> std::process::ExitCode {
         conformance::trials(),
         gcs::trials(),
         interop::trials(),
+        provider::trials(),
         s3::trials(),
         serve::trials(),
         stores::trials(),

@@ -1,0 +1,77 @@
+//! What locking costs a run that is alone.
+
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use crate::rig::{Choice, Cost, FAR, Rig, heading, patiently};
+
+pub async fn wrapper(choice: &Choice) {
+    const ROUNDS: usize = 15;
+    let columns =
+        ["`-lock=false`", "tflatch adds", "Its memory", "Stock's lock adds", "On `version`"];
+    heading("A lone plan", &columns);
+    for place in choice.places() {
+        let rig = place.rig().await;
+        let project = &rig.project;
+        let [unlocked, wrapped, stock, version, wrapped_version] = Cost::of_each(
+            ROUNDS,
+            [
+                &|| project.stock("plan -lock=false"),
+                &|| project.wrapped("plan"),
+                &|| project.stock("plan"),
+                &|| project.stock("version"),
+                &|| project.wrapped("version"),
+            ],
+        )
+        .await;
+        let added =
+            |cost: Cost, base: Cost| format!("{:.0} ms", (cost.seconds - base.seconds) * 1e3);
+        place.row(&[
+            &format!("{:.0} ms", unlocked.seconds * 1e3),
+            &added(wrapped, unlocked),
+            &format!("{} MiB", wrapped.mebibytes),
+            &added(stock, unlocked),
+            &added(wrapped_version, version),
+        ]);
+    }
+}
+
+pub async fn requests(choice: &Choice) {
+    heading("A lone shared lock and unlock", &["Requests in sequence", "In all", "Stock's lock"]);
+    for place in choice.at(FAR) {
+        let rig = place.rig().await;
+        let client = rig.client().await;
+        let lock =
+            async { client.lock_shared(&patiently()).await.unwrap().release().await.unwrap() };
+        let (in_sequence, in_all) = count(&rig, lock).await;
+        let plan = async |line| rig.project.stock(line).output().await.succeeds();
+        let stock =
+            count(&rig, plan("plan")).await.0 - count(&rig, plan("plan -lock=false")).await.0;
+        place.row(&[&in_sequence, &in_all, &stock]);
+    }
+}
+
+/// The longest chain of requests of which each was sent after the one before had been answered, and
+/// the number of all.
+async fn count(rig: &Rig, work: impl Future) -> (usize, usize) {
+    let spans = Arc::new(Mutex::new(Vec::new()));
+    let noted = spans.clone();
+    rig.relay.handle(move |call| {
+        let (noted, sent) = (noted.clone(), Instant::now());
+        async move {
+            tokio::time::sleep(FAR).await;
+            let answer = call.forward().await;
+            noted.lock().unwrap().push((sent, Instant::now()));
+            answer
+        }
+    });
+    work.await;
+    rig.reset();
+    let (spans, mut free_at) = (spans.lock().unwrap(), None);
+    let follows = |(sent, answered): &&(Instant, Instant)| {
+        let follows = free_at <= Some(*sent);
+        free_at = if follows { Some(*answered) } else { free_at };
+        follows
+    };
+    (spans.iter().filter(follows).count(), spans.len())
+}

@@ -1,0 +1,167 @@
+//! What every section stands on: a state behind a relay, and ways to time and print.
+
+use std::fmt::Display;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use tflatch::{LockOptions, State};
+use tflatch_tests::median;
+use tflatch_tests::process::peak_mebibytes;
+use tflatch_tests::project::{Launch, Project, Tool};
+use tflatch_tests::relay::{Cloud, Relay};
+
+pub const ROUNDS: usize = 3;
+pub const NEAR: Duration = Duration::ZERO;
+pub const FAR: Duration = Duration::from_millis(30);
+
+/// What the command line asks for.
+pub struct Choice {
+    pub clouds: Vec<Cloud>,
+    pub tool: Tool,
+}
+
+impl Choice {
+    pub fn at(&self, latency: Duration) -> Vec<Place> {
+        self.clouds.iter().map(|&cloud| Place { cloud, latency, tool: self.tool }).collect()
+    }
+
+    pub fn places(&self) -> Vec<Place> {
+        [self.at(NEAR), self.at(FAR)].concat()
+    }
+}
+
+/// One row of a table.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub cloud: Cloud,
+    pub latency: Duration,
+    pub tool: Tool,
+}
+
+impl Place {
+    /// A state that has been applied and locked before.
+    pub async fn rig(self) -> Rig {
+        let (site, relay) = Relay::start(self.cloud).await;
+        let project = Project::init(site, self.tool).await;
+        project.wrapped("apply -auto-approve").output().await.succeeds();
+        let rig = Rig { project, relay, latency: self.latency };
+        rig.reset();
+        rig
+    }
+
+    pub fn row(self, cells: &[&dyn Display]) {
+        let cells: Vec<_> = cells.iter().map(ToString::to_string).collect();
+        println!(
+            "| {} | {} | {} |",
+            self.cloud.name(),
+            self.latency.as_millis(),
+            cells.join(" | ")
+        );
+    }
+}
+
+pub struct Rig {
+    pub project: Project,
+    pub relay: Relay,
+    latency: Duration,
+}
+
+impl Rig {
+    /// A client of its own, which has signed in and connected.
+    pub async fn client(&self) -> State {
+        let state = self.project.site.state("default").await;
+        state.locks().await.unwrap();
+        state
+    }
+
+    /// Makes the relay do nothing but delay.
+    pub fn reset(&self) {
+        self.relay.pass_all();
+        self.delay();
+    }
+
+    /// For after the relay has been given a handler.
+    pub fn delay(&self) {
+        if !self.latency.is_zero() {
+            self.relay.delay(self.latency);
+        }
+    }
+}
+
+pub fn patiently() -> LockOptions {
+    LockOptions::new().timeout(Duration::from_secs(600))
+}
+
+pub fn heading(title: &str, columns: &[&str]) {
+    println!("\n### {title}\n\n| Backend | ms | {} |", columns.join(" | "));
+    println!("{}|", "|---".repeat(columns.len() + 2));
+}
+
+/// For runs that mostly wait. They start apart, so that their bursts of work do not meet.
+pub async fn side_by_side<T>(runs: impl IntoIterator<Item = impl Future<Output = T>>) -> Vec<T> {
+    const APART: Duration = Duration::from_millis(2700);
+    let staggered = runs.into_iter().zip(0..).map(async |(run, index)| {
+        tokio::time::sleep(APART * index).await;
+        run.await
+    });
+    join_all(staggered).await
+}
+
+pub async fn seconds(work: impl Future) -> f64 {
+    let started = Instant::now();
+    work.await;
+    started.elapsed().as_secs_f64()
+}
+
+#[derive(Clone, Copy)]
+pub struct Cost {
+    pub seconds: f64,
+    pub mebibytes: u64,
+}
+
+impl Cost {
+    /// The output goes to a file.
+    pub async fn of(launch: Launch) -> Self {
+        let (started, mut command) = (Instant::now(), launch.into_command());
+        command.stdout(tempfile::tempfile().unwrap()).stderr(Stdio::null());
+        let mut child = command.spawn().unwrap();
+        let (id, mut mebibytes) = (child.id().unwrap(), 0);
+        loop {
+            mebibytes = peak_mebibytes(id).unwrap_or(mebibytes);
+            if let Ok(status) = tokio::time::timeout(Duration::from_millis(5), child.wait()).await {
+                assert!(status.unwrap().success(), "{command:?} failed");
+                return Self { seconds: started.elapsed().as_secs_f64(), mebibytes };
+            }
+        }
+    }
+
+    /// The median time and the highest peak of each. They take turns, so that a change in the
+    /// machine's load falls on all.
+    pub async fn of_each<const N: usize>(
+        rounds: usize,
+        launches: [&dyn Fn() -> Launch; N],
+    ) -> [Self; N] {
+        let mut costs = [(); N].map(|()| Vec::new());
+        for _ in 0..rounds {
+            for (launch, costs) in launches.iter().zip(&mut costs) {
+                costs.push(Self::of(launch()).await);
+            }
+        }
+        costs.map(|costs| Self {
+            seconds: median(costs.iter().map(|cost| cost.seconds).collect()),
+            mebibytes: costs.iter().map(|cost| cost.mebibytes).max().unwrap(),
+        })
+    }
+
+    /// Its time as a multiple of `other`'s.
+    pub fn against(self, other: Self) -> String {
+        format!("{:.1}×, {} MiB", self.seconds / other.seconds, self.mebibytes)
+    }
+}
+
+impl Display for Cost {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:.2} s, {} MiB", self.seconds, self.mebibytes)
+    }
+}
