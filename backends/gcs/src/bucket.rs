@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use google_cloud_storage::model::Object as Resource;
 use reqwest::header::DATE;
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::Deserialize;
+use serde_json::Value;
 use tflatch_backend::adapter::{Stat, Written};
 use tflatch_backend::{Error, Result, Version};
 use tflatch_http::Http;
@@ -16,8 +16,7 @@ use crate::classify::{Action, Call, Refusal, SIGN_IN_HINT};
 use crate::encryption::Encryption;
 use crate::endpoint::Endpoint;
 
-/// Asks for only what [`read_stat`] needs. The crate's model follows the gRPC API, and other fields
-/// may differ in form.
+/// Asks for only what [`read_stat`] needs.
 pub(crate) const STAT_FIELDS: (&str, &str) = ("fields", "generation,size");
 
 pub(crate) struct Bucket {
@@ -38,8 +37,13 @@ pub(crate) struct Answer {
 #[serde(rename_all = "camelCase")]
 struct Listing {
     #[serde(default)]
-    items: Vec<Resource>,
+    items: Vec<Listed>,
     next_page_token: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Listed {
+    name: String,
 }
 
 impl Bucket {
@@ -111,7 +115,7 @@ impl Bucket {
         let request = self.request(Method::GET, &self.endpoint.bucket(&self.name))?;
         match self.send(&call, request.query(&[("fields", "versioning")])).await?.outcome {
             Ok(response) => {
-                let bucket: serde_json::Value =
+                let bucket: Value =
                     response.json().await.map_err(|cause| call.unanswered(cause))?;
                 Ok(Some(bucket["versioning"]["enabled"] == true))
             }
@@ -194,11 +198,16 @@ impl Object {
 /// Reads a response that describes an object.
 pub(crate) async fn read_stat(call: &Call, response: Response) -> Result<Stat> {
     let body = response.bytes().await.map_err(|cause| call.unanswered(cause))?;
-    let stat = serde_json::from_slice(&body).ok().and_then(|object: Resource| {
-        let size = object.size.try_into().ok()?;
-        Some(Stat { version: version(&object.generation.to_string())?, size })
+    let stat = serde_json::from_slice(&body).ok().and_then(|object: Value| {
+        let size = object.get("size").map_or(Some(0), integer)?;
+        Some(Stat { version: version(&integer(&object["generation"])?.to_string())?, size })
     });
     stat.ok_or_else(|| call.incomplete("the object's generation and size"))
+}
+
+/// The API writes a 64-bit integer as a string. Its imitations may write a number, or leave out a 0.
+fn integer(value: &Value) -> Option<u64> {
+    value.as_u64().or_else(|| value.as_str()?.parse().ok())
 }
 
 /// Generation 0 is no version: as a condition, it means that the object is absent.

@@ -8,6 +8,9 @@ use tflatch_backend::{Error, ErrorKind, Result};
 use tflatch_http::{UNREACHABLE_HINT, describe, is_inconclusive};
 
 const MAX_DETAIL_CHARS: usize = 400;
+/// A longer word is taken for a token, which a service may quote in any encoding.
+const MAX_WORD_BYTES: usize = 200;
+const HIDDEN: &str = "(hidden)";
 
 pub(crate) const SIGN_IN_HINT: &str =
     "Check the Google credentials: the same ones must work for Terraform.";
@@ -130,8 +133,10 @@ impl Refusal {
         let is_from_api = body.as_ref().is_ok_and(|body| !is_markup(body));
         let text = explanation(&body.unwrap_or_default());
         let secrets = secrets.iter().map(AsRef::as_ref).filter(|secret| !secret.is_empty());
-        let text = secrets.fold(text, |text, secret| text.replace(secret, "(hidden)"));
-        Self { status, detail: shorten(&text), is_from_api }
+        let text = secrets.fold(text, |text, secret| text.replace(secret, HIDDEN));
+        let words =
+            text.split(' ').map(|word| if word.len() > MAX_WORD_BYTES { HIDDEN } else { word });
+        Self { status, detail: shorten(&words.collect::<Vec<_>>().join(" ")), is_from_api }
     }
 
     pub(crate) fn may_pass(&self) -> bool {

@@ -1,8 +1,7 @@
 //! The key that a state is encrypted with.
 
+use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use google_cloud_storage::model::CommonObjectRequestParams;
-use google_cloud_storage::model_ext::KeyAes256;
 use reqwest::RequestBuilder;
 use reqwest::header::{HeaderMap, HeaderValue};
 use tflatch_backend::Result;
@@ -63,12 +62,12 @@ impl Encryption {
 
 fn key_headers(base64: &str) -> Option<HeaderMap> {
     let bytes = BASE64_STANDARD.decode(base64.split_whitespace().collect::<String>()).ok()?;
-    let key = CommonObjectRequestParams::from(KeyAes256::new(&bytes).ok()?);
+    let key = <[u8; 32]>::try_from(bytes).ok()?;
     let mut headers = HeaderMap::new();
     for (name, value) in [
-        ("x-goog-encryption-algorithm", key.encryption_algorithm),
-        ("x-goog-encryption-key", BASE64_STANDARD.encode(key.encryption_key_bytes)),
-        ("x-goog-encryption-key-sha256", BASE64_STANDARD.encode(key.encryption_key_sha256_bytes)),
+        ("x-goog-encryption-algorithm", "AES256".to_owned()),
+        ("x-goog-encryption-key", BASE64_STANDARD.encode(key)),
+        ("x-goog-encryption-key-sha256", BASE64_STANDARD.encode(digest(&SHA256, &key))),
     ] {
         let mut value = HeaderValue::try_from(value).ok()?;
         value.set_sensitive(name == "x-goog-encryption-key");

@@ -1,8 +1,9 @@
 //! The HTTP client that the cloud backends share, so that proxies, certificates and timeouts work
-//! the same way on all of them.
+//! the same way on all of them, and the signing of the tokens that they sign in with.
 //!
 //! This crate serves the other tflatch crates. Programs should depend on `tflatch` instead.
 
+mod jwt;
 mod routes;
 
 use std::error::Error as _;
@@ -14,6 +15,7 @@ use reqwest::{Certificate, Client, Proxy};
 use tflatch_backend::adapter::{Settings, StoreTime};
 use tflatch_backend::{Error, ErrorKind, Result};
 
+pub use crate::jwt::JwtKey;
 use crate::routes::Routes;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);

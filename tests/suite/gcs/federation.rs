@@ -10,13 +10,13 @@ use tflatch::ErrorKind;
 use tflatch_tests::assert_mentions;
 use tflatch_tests::project::Launch;
 use tflatch_tests::proxy::host;
-use tflatch_tests::server::{Request, Response, response};
+use tflatch_tests::server::{Request, Response, Server, response};
 use tflatch_tests::sites::Site;
 
 use super::google::{
     CLOUD_SCOPE, Google, TARGET, bearer, form, impersonate, impersonation_url, issued, write,
 };
-use super::{SECRET, assert_explains, failure, with_variable};
+use super::{SECRET, assert_explains, failure, header, with_variable};
 use crate::Case;
 use crate::conformance::at_once;
 
@@ -30,6 +30,7 @@ pub fn cases() -> Vec<Case<()>> {
         a_token_from_a_url_can_lead_to_a_service_account,
         a_program_runs_only_if_allowed_and_is_told_the_audience,
         aws_credentials_sign_the_token,
+        an_ec2_instance_signs_with_its_role,
         a_failed_exchange_is_explained_without_the_token,
     ]
 }
@@ -129,7 +130,7 @@ async fn a_program_runs_only_if_allowed_and_is_told_the_audience((): ()) {
 }
 
 /// Whether `token` is a GetCallerIdentity request for this audience, signed with [`SECRET`].
-fn is_signed_for_aws(token: &str) -> Option<bool> {
+fn is_signed_for_aws(token: &str, session: Option<&str>) -> Option<bool> {
     let (json, _) = form_urlencoded::parse(token.as_bytes()).next()?;
     let request: Value = serde_json::from_str(&json).ok()?;
     let value = |name: &str| {
@@ -140,10 +141,13 @@ fn is_signed_for_aws(token: &str) -> Option<bool> {
     let hash = |text: &str| hex(digest(&SHA256, text.as_bytes()).as_ref());
 
     let date = value("x-amz-date")?;
+    let (line, name) = session
+        .map(|session| (format!("x-amz-security-token:{session}\n"), "x-amz-security-token;"))
+        .unwrap_or_default();
+    let names = format!("host;x-amz-date;{name}x-goog-cloud-target-resource");
     let canonical = format!(
         "POST\n/\nAction=GetCallerIdentity&Version=2011-06-15\nhost:sts.eu-west-1.amazonaws.com\n\
-         x-amz-date:{date}\nx-goog-cloud-target-resource:{AUDIENCE}\n\n\
-         host;x-amz-date;x-goog-cloud-target-resource\n{}",
+         x-amz-date:{date}\n{line}x-goog-cloud-target-resource:{AUDIENCE}\n\n{names}\n{}",
         hash("")
     );
     let scope = format!("{}/eu-west-1/sts/aws4_request", &date[..8]);
@@ -152,22 +156,22 @@ fn is_signed_for_aws(token: &str) -> Option<bool> {
         hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), text.as_bytes()).as_ref().to_vec()
     };
     let signature = scope.split('/').chain([&*to_sign]).fold(format!("AWS4{SECRET}").into(), sign);
-    Some(value("Authorization")?.ends_with(&hex(&signature)))
+    let authorization = format!(
+        "AWS4-HMAC-SHA256 Credential=dummy/{scope}, SignedHeaders={names}, Signature={}",
+        hex(&signature)
+    );
+    let url = "https://sts.eu-west-1.amazonaws.com/?Action=GetCallerIdentity&Version=2011-06-15";
+    Some(
+        (request["method"] == "POST" && request["url"] == url)
+            && value("x-amz-security-token") == session
+            && value("Authorization")? == authorization,
+    )
 }
 
-/// google-cloud-auth reads the process's own variables, so this runs the binary.
+/// Runs the binary, to see that its log keeps the secrets.
 async fn aws_credentials_sign_the_token((): ()) {
     let (site, google) = Google::start(|request| match subject(request) {
-        Some(token) => is_signed_for_aws(&token)?.then(|| {
-            let kind = "urn:ietf:params:oauth:token-type:access_token";
-            let token = json!({
-                "access_token": "aws",
-                "issued_token_type": kind,
-                "token_type": "Bearer",
-                "expires_in": 3600,
-            });
-            response(200, token.to_string())
-        }),
+        Some(token) => is_signed_for_aws(&token, None)?.then(|| issued("aws", 3600)),
         None => impersonate(request, "aws", &json!({})),
     })
     .await;
@@ -193,8 +197,54 @@ async fn aws_credentials_sign_the_token((): ()) {
     assert!(!output.stderr.contains(SECRET) && !output.stderr.contains("impersonated"), "{output}");
 
     let refusal = plan("wrong").output().await.exits(1).stderr;
-    assert_mentions(&refusal, &["cannot federate from AWS", "invalid_grant"]);
+    assert_mentions(&refusal, &["cannot federate", AUDIENCE, "invalid_grant"]);
     assert!(!refusal.contains("subject_token") && !refusal.contains("Signature"), "{refusal}");
+}
+
+async fn an_ec2_instance_signs_with_its_role((): ()) {
+    let (site, google) = Google::start(|request| {
+        is_signed_for_aws(&subject(request)?, Some("role/session+"))?.then(|| issued("aws", 3600))
+    })
+    .await;
+    let metadata = Server::start(|request: Request| async move {
+        let keys =
+            json!({ "AccessKeyId": "dummy", "SecretAccessKey": SECRET, "Token": "role/session+" });
+        let is_timed = header(&request, "x-aws-ec2-metadata-token-ttl-seconds").is_some();
+        let session = header(&request, "x-aws-ec2-metadata-token");
+        Some(match (request.method().as_str(), request.uri().path(), session) {
+            ("PUT", "/session", None) if is_timed => response(200, "opened"),
+            ("GET", "/zone", Some("opened")) => response(200, "eu-west-1b"),
+            ("GET", "/roles", Some("opened")) => response(200, "builder\n"),
+            ("GET", "/roles/builder", Some("opened")) => response(200, keys.to_string()),
+            _ => response(401, ""),
+        })
+    })
+    .await;
+    let source = |session: &str| {
+        let url = metadata.url();
+        let source = json!({
+            "environment_id": "aws1",
+            "region_url": format!("{url}/zone"),
+            "url": format!("{url}/roles"),
+            "imdsv2_session_token_url": format!("{url}/{session}"),
+        });
+        account(source).to_string()
+    };
+    let site = site.with("credentials", source("session"));
+    assert_eq!(google.token_of(&site).await, "aws");
+
+    let mut site = site.with("credentials", source("refused"));
+    assert_explains(&failure(&site).await, ErrorKind::Denied, &["from AWS", "401", "AWS_REGION"]);
+    // With all four variables, the service is not asked.
+    for (name, value) in [
+        ("AWS_DEFAULT_REGION", "eu-west-1"),
+        ("AWS_ACCESS_KEY_ID", "dummy"),
+        ("AWS_SECRET_ACCESS_KEY", SECRET),
+        ("AWS_SESSION_TOKEN", "role/session+"),
+    ] {
+        site = with_variable(site, name, value);
+    }
+    assert_eq!(google.token_of(&site).await, "aws");
 }
 
 async fn a_failed_exchange_is_explained_without_the_token((): ()) {

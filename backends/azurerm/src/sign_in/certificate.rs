@@ -3,20 +3,19 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
-use aws_lc_rs::rand::SystemRandom;
-use aws_lc_rs::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use p12_keystore::{KeyStore, Pkcs12ImportPolicy};
-use serde_json::json;
+use serde_json::{Value, json};
 use tflatch_backend::{Error, ErrorKind, Result};
+use tflatch_http::JwtKey;
 use uuid::Uuid;
 
 const ASSERTION_SECONDS: u64 = 600;
 
 pub(super) struct Certificate {
-    key: RsaKeyPair,
-    /// The first part of every assertion, which names the certificate.
-    header: String,
+    key: JwtKey,
+    /// Names the certificate in every assertion.
+    header: Value,
 }
 
 impl Certificate {
@@ -27,15 +26,15 @@ impl Certificate {
             .map_err(|_| "must be a PKCS#12 archive that \"client_certificate_password\" opens")?;
         let (_, chain) = store.private_key_chain().ok_or(INCOMPLETE)?;
         let own = chain.certs().first().ok_or(INCOMPLETE)?;
-        let key = RsaKeyPair::from_pkcs8(chain.key().as_der())
-            .map_err(|_| "must hold an RSA key of at least 2048 bits")?;
+        let key = JwtKey::from_pkcs8(chain.key().as_der())
+            .ok_or("must hold an RSA key of at least 2048 bits")?;
 
         let thumbprint = digest(&SHA1_FOR_LEGACY_USE_ONLY, own.as_der());
         // The chain lets Entra ID go by subject and issuer, where an application is set up so.
         let x5c: Vec<_> =
             chain.certs().iter().map(|c| BASE64_STANDARD.encode(c.as_der())).collect();
-        let header = json!({ "alg": "RS256", "typ": "JWT", "x5t": encode(thumbprint), "x5c": x5c });
-        Ok(Self { key, header: encode(header.to_string()) })
+        let header = json!({ "x5t": BASE64_URL_SAFE_NO_PAD.encode(thumbprint), "x5c": x5c });
+        Ok(Self { key, header })
     }
 
     pub(super) fn assertion(&self, client: &str, token_url: &str) -> Result<String> {
@@ -48,19 +47,9 @@ impl Certificate {
             "nbf": now,
             "exp": now + ASSERTION_SECONDS,
         });
-        let signed = format!("{}.{}", self.header, encode(claims.to_string()));
-        let mut signature = vec![0; self.key.public_modulus_len()];
-        let random = SystemRandom::new();
-        self.key.sign(&RSA_PKCS1_SHA256, &random, signed.as_bytes(), &mut signature).map_err(
-            |_| {
-                Error::new(ErrorKind::Invalid, "cannot sign with the client certificate's key")
-                    .with_hint("Export the certificate again.")
-            },
-        )?;
-        Ok(format!("{signed}.{}", encode(signature)))
+        self.key.sign(&self.header, &claims).ok_or_else(|| {
+            Error::new(ErrorKind::Invalid, "cannot sign with the client certificate's key")
+                .with_hint("Export the certificate again.")
+        })
     }
-}
-
-fn encode(bytes: impl AsRef<[u8]>) -> String {
-    BASE64_URL_SAFE_NO_PAD.encode(bytes)
 }

@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use google_cloud_auth::credentials::service_account;
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::Value;
@@ -12,6 +11,7 @@ use tflatch_backend::{Error, ErrorKind, Result};
 use super::federation::ExternalAccount;
 use super::impersonation::Impersonation;
 use super::service::{Service, Token};
+use super::service_account::ServiceAccount;
 use super::{CLOUD_SCOPE, Context};
 
 const TYPES: &str = "service_account, authorized_user, external_account, \
@@ -62,7 +62,7 @@ impl Credentials {
                 Err(invalid(format!("they are for {own}, not {universe}"))
                     .with_hint("Set \"universe_domain\", or use other credentials."))
             }
-            _ => Loaded::parse(json).map_err(invalid),
+            _ => Loaded::parse(&json).map_err(invalid),
         }
     }
 
@@ -77,7 +77,7 @@ pub(super) struct Loaded {
 }
 
 enum Account {
-    Service(Value),
+    Service(ServiceAccount),
     User(User),
     WorkforceUser(User),
     External(Box<ExternalAccount>),
@@ -109,21 +109,21 @@ pub(super) fn fields<'j, T: Deserialize<'j>>(json: &'j Value) -> Result<T, Strin
 }
 
 impl Loaded {
-    fn parse(json: Value) -> Result<Self, String> {
+    fn parse(json: &Value) -> Result<Self, String> {
         let quota_project = json["quota_project_id"].as_str().map(str::to_owned);
         let account = match json["type"].as_str().unwrap_or_default() {
-            "service_account" => Account::Service(json),
-            "authorized_user" => Account::User(fields(&json)?),
-            "external_account_authorized_user" => Account::WorkforceUser(fields(&json)?),
+            "service_account" => Account::Service(fields(json)?),
+            "authorized_user" => Account::User(fields(json)?),
+            "external_account_authorized_user" => Account::WorkforceUser(fields(json)?),
             "external_account" => Account::External(Box::new(ExternalAccount::parse(json)?)),
             "impersonated_service_account" => {
-                let file: Impersonated = fields(&json)?;
+                let file: Impersonated = fields(json)?;
                 let impersonation = Impersonation {
                     url: file.service_account_impersonation_url,
                     delegates: file.delegates.unwrap_or_default(),
                     lifetime_seconds: None,
                 };
-                Account::Impersonated(Self::parse(file.source_credentials)?.into(), impersonation)
+                Account::Impersonated(Self::parse(&file.source_credentials)?.into(), impersonation)
             }
             _ => return Err(format!("\"type\" must be {TYPES}")),
         };
@@ -132,9 +132,7 @@ impl Loaded {
 
     pub(super) fn describe(&self) -> String {
         match &self.account {
-            Account::Service(key) => {
-                format!("the service account {}", key["client_email"].as_str().unwrap_or_default())
-            }
+            Account::Service(key) => format!("the service account {}", key.client_email),
             Account::User(_) | Account::WorkforceUser(_) => {
                 "a user who signed in with gcloud".to_owned()
             }
@@ -145,7 +143,7 @@ impl Loaded {
 
     async fn token(self, context: &Context) -> Result<Token> {
         let token = match self.account {
-            Account::Service(key) => self_signed(key, context).await?,
+            Account::Service(key) => key.token(context)?,
             Account::User(user) => user.refresh(false, context).await?,
             Account::WorkforceUser(user) => user.refresh(true, context).await?,
             Account::External(account) => account.token(context).await?,
@@ -156,20 +154,6 @@ impl Loaded {
         };
         Ok(token.billed_to(self.quota_project.as_deref()))
     }
-}
-
-/// Google accepts a JWT that the account signs itself, so this makes no request.
-async fn self_signed(mut key: Value, context: &Context) -> Result<Token> {
-    let service = Service::new(&context.http, "cannot sign in with the service account key");
-    // The crate insists on these two, and stock does not.
-    for optional in ["project_id", "private_key_id"] {
-        key[optional] = key[optional].as_str().unwrap_or_default().into();
-    }
-    // The crate's own errors may quote the key.
-    let unusable = || service.denied("it needs a client_email and an RSA private_key in PKCS #8");
-    let signer = service_account::Builder::new(key).build_access_token_credentials();
-    let jwt = signer.map_err(|_| unusable())?.access_token().await.map_err(|_| unusable())?;
-    Ok(Token::new(jwt.token, None))
 }
 
 impl User {

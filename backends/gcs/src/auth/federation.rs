@@ -3,20 +3,17 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use google_cloud_auth::credentials::external_account;
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tflatch_backend::Result;
 
 use super::account::fields;
+use super::aws::AwsSource;
 use super::executable::Executable;
 use super::impersonation::Impersonation;
-use super::service::{Service, TIMEOUT, Token};
+use super::service::{Service, Token};
 use super::{CLOUD_SCOPE, Context};
-use crate::classify::shorten;
-
-const IMPERSONATION_URL: &str = "service_account_impersonation_url";
 
 pub(super) struct ExternalAccount {
     exchange: Exchange,
@@ -39,8 +36,7 @@ enum Source {
     File(PathBuf, Format),
     Url(String, BTreeMap<String, String>, Format),
     Executable(Executable),
-    /// The whole file, for google-cloud-auth.
-    Aws(Value),
+    Aws(AwsSource),
 }
 
 #[derive(Deserialize)]
@@ -62,19 +58,21 @@ struct Format {
 }
 
 impl ExternalAccount {
-    pub(super) fn parse(mut json: Value) -> Result<Self, String> {
-        let exchange = fields(&json)?;
+    pub(super) fn parse(json: &Value) -> Result<Self, String> {
+        let exchange = fields(json)?;
         let lifetime = &json["service_account_impersonation"]["token_lifetime_seconds"];
         let lifetime_seconds = fields(lifetime)?;
-        let url = fields::<Option<String>>(&json[IMPERSONATION_URL])?.filter(|url| !url.is_empty());
-        let impersonation =
-            url.map(|url| Impersonation { url, delegates: Vec::new(), lifetime_seconds });
+        let url = fields::<Option<String>>(&json["service_account_impersonation_url"])?;
+        let impersonation = url.filter(|url| !url.is_empty()).map(|url| Impersonation {
+            url,
+            delegates: Vec::new(),
+            lifetime_seconds,
+        });
 
-        let found: Option<SourceFields> = fields(&json["credential_source"])?;
-        let source = match found {
+        let described = &json["credential_source"];
+        let source = match fields(described)? {
             Some(SourceFields { environment_id: Some(id), .. }) if id == "aws1" => {
-                json[IMPERSONATION_URL] = Value::Null;
-                Source::Aws(json)
+                Source::Aws(fields(described)?)
             }
             Some(SourceFields { file: Some(path), format, .. }) => Source::File(path, format),
             Some(SourceFields {
@@ -97,7 +95,7 @@ impl ExternalAccount {
     async fn federated_token(&self, context: &Context) -> Result<Token> {
         let service = Service::new(&context.http, "cannot get the token to federate with Google");
         let subject = match &self.source {
-            Source::Aws(file) => return from_aws(file, context).await,
+            Source::Aws(source) => source.token(&self.exchange.audience, context).await?,
             Source::File(path, format) => {
                 let path = context.directory.join(path);
                 let bytes = tokio::fs::read(&path).await.map_err(|cause| {
@@ -164,24 +162,4 @@ impl Exchange {
         let secrets = [subject, self.client_secret.as_deref().unwrap_or_default()];
         service.oauth_token(request, &secrets).await
     }
-}
-
-/// The crate's credentials are used once: they remember a failure, and wait for ever on silence.
-async fn from_aws(file: &Value, context: &Context) -> Result<Token> {
-    let service = Service::new(&context.http, "cannot federate from AWS to Google");
-    let credentials = external_account::Builder::new(file.clone())
-        .with_scopes([CLOUD_SCOPE])
-        .build_access_token_credentials()
-        .map_err(|_| service.denied("the credentials file is incomplete"))?;
-    let error = match tokio::time::timeout(TIMEOUT, credentials.access_token()).await {
-        Ok(Ok(issued)) => return Ok(Token::new(issued.token, None)),
-        Ok(Err(error)) => error,
-        Err(_) => return Err(service.unavailable("no answer from AWS or Google")),
-    };
-    let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |e| (*e).source());
-    let text = chain.map(ToString::to_string).collect::<Vec<_>>().join(": ");
-    // The text has the response in it, which may quote the signed token: one very long word.
-    let words = text.split(' ').map(|word| if word.len() > 200 { "(hidden)" } else { word });
-    let cause = shorten(&words.collect::<Vec<_>>().join(" "));
-    Err(if error.is_transient() { service.unavailable(cause) } else { service.denied(cause) })
 }

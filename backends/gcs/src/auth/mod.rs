@@ -1,14 +1,13 @@
 //! Signing in.
-//!
-//! google-cloud-auth makes what needs a signature. Plain token requests are made here, because that
-//! crate accepts no HTTP client: its own has no timeout and other rules for proxies.
 
 mod account;
+mod aws;
 mod cache;
 mod executable;
 mod federation;
 mod impersonation;
 mod service;
+mod service_account;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -19,6 +18,7 @@ use tflatch_backend::adapter::Settings;
 use tflatch_http::{Http, Transport};
 
 use self::account::Credentials;
+use self::aws::AwsVariables;
 pub(crate) use self::cache::Tokens;
 use self::impersonation::Impersonation;
 use self::service::{Service, Token};
@@ -55,6 +55,7 @@ struct Context {
     /// Where relative paths start.
     directory: PathBuf,
     allows_executables: bool,
+    aws: AwsVariables,
 }
 
 impl SignIn {
@@ -66,6 +67,7 @@ impl SignIn {
             directory: settings.path("."),
             allows_executables: settings.variable(&[executable::PERMISSION]).as_deref()
                 == Some("1"),
+            aws: AwsVariables::read(settings),
         };
         let identity = Identity::read(settings)?;
         if let Identity::Credentials(credentials) = &identity {

@@ -14,7 +14,7 @@ use tflatch_http::{Http, UNREACHABLE_HINT, describe};
 
 use crate::classify::{Refusal, SIGN_IN_HINT};
 
-pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Token {
     pub(super) value: String,
