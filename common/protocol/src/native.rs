@@ -123,13 +123,14 @@ pub struct Exchange {
     op: NativeOp,
     /// The version whose record is being proved, or failed its proof.
     doubted: Option<Version>,
+    failed_proofs: u8,
     /// The record that was stored before taking the lease.
     stored: Option<Box<LockInfo>>,
 }
 
 impl Exchange {
     fn new(style: Style, op: NativeOp) -> Self {
-        Self { style, op, doubted: None, stored: None }
+        Self { style, op, doubted: None, failed_proofs: 0, stored: None }
     }
 
     /// Finds out who holds the lock. Naming the `likely` holder can save a request.
@@ -175,14 +176,18 @@ impl Exchange {
 
     /// Only a request that carries the lease id proves whose lease it is: stock takes the lease
     /// first, and for a moment leaves the previous holder's record in place.
-    fn after_read(self, state: NativeState) -> Progress {
+    fn after_read(mut self, state: NativeState) -> Progress {
+        // One can fail because a closer released the lease, and a slow member then took it again.
+        const PROOFS: u8 = 2;
         let seen = |state| Progress::Found(Finding::Seen(state));
         match (&self.op, state) {
             (NativeOp::ReadAs(_), NativeState::Free(_)) => {
                 Progress::Next(Self { op: NativeOp::Read, ..self })
             }
             (NativeOp::Read, NativeState::Held(mut holder)) if self.style == Style::Lease => {
-                if self.doubted.as_ref() == Some(&holder.version) {
+                let has_failed = self.doubted.as_ref() == Some(&holder.version);
+                self.failed_proofs = if has_failed { self.failed_proofs + 1 } else { 0 };
+                if self.failed_proofs == PROOFS {
                     holder.record = None;
                 }
                 match holder.id().cloned() {

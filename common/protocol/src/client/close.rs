@@ -58,7 +58,7 @@ impl Client {
         let live = [ledger.group_id().cloned(), ledger.tenancy().cloned()];
         let leaves_locks = |group| self.status == Status::Leaving && self.planted.contains(group);
         let may_be_locked = ledger.is_group_in_use() || ledger.group_id().is_some_and(leaves_locks);
-        let guests = ledger.guests();
+        let guests = ledger.guests(self.store_now);
         change(self, ledger);
         ledger.expire(self.store_now);
         ledger.note_partings(guests, self.store_now);

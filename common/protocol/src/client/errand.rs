@@ -114,8 +114,8 @@ pub enum Answer {
     Lost,
     /// There is nothing to unlock under this id, and there lately was not.
     Unknown,
-    /// The id has just had its hold. This may be a late copy of the request for that, and nobody
-    /// would release what it was granted.
+    /// The id has just had its hold, or has been forced out of the queue. This may be a late copy of
+    /// a request, and nobody would release what it was granted.
     Spent,
     /// The id is another user's, another kind of client's, or for the other mode.
     Foreign,

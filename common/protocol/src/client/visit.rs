@@ -160,8 +160,10 @@ impl Client {
             visit.turned_away = turn_away_the_surplus(newcomers.collect(), ledger);
         });
         // An attempt that has been superseded never counts again: a closer may be removing its lock.
+        // And while one is at work, an attempt would only make it lose races for the ledger.
+        let may_attempt = !visit.has_attempted && ledger.closing.is_empty();
         if let Some(writer) = ledger.writer.as_mut().filter(|writer| visit.asks_for(writer))
-            && let Some(guest) = writer.guest.as_mut().filter(|_| !visit.has_attempted)
+            && let Some(guest) = writer.guest.as_mut().filter(|_| may_attempt)
         {
             guest.attempt = Some(self.id.clone());
         }
@@ -232,10 +234,17 @@ impl Client {
             let counts = entry.mode == Mode::Shared || entry.attempt() == Some(&self.id);
             counts && self.visit.as_ref().is_some_and(|visit| visit.asks_for(entry))
         };
-        let Some(guest) = ledger.holders().find(is_ours).filter(|_| ledger.closing.is_empty())
-        else {
-            self.group = None;
-            return self.depart();
+        // It takes native locks under one id at most, so that its work is bounded.
+        let native_id = ledger.group_id().unwrap_or(&self.id);
+        let is_consistent = self.planted.iter().all(|id| id == native_id);
+        let guest = match ledger.holders().find(is_ours).filter(|_| is_consistent) {
+            Some(guest) if ledger.closing.is_empty() => guest,
+            // To leave would end its group, and two visits could go on ending each other's.
+            Some(_) if self.entered => return self.on_race(),
+            _ => {
+                self.group = None;
+                return self.depart();
+            }
         };
         let request = Arc::make_mut(&mut self.request);
         request.goal = if guest.mode == Mode::Shared { Goal::Read } else { Goal::Write };

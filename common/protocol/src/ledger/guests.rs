@@ -40,7 +40,7 @@ pub(crate) struct Guest {
 pub(crate) enum Parting {
     /// It unlocked, and had held the lock throughout.
     Released,
-    /// It had the lock, and lost it.
+    /// It had the lock and lost it, or was forced out of the queue.
     Lost,
     /// It was waiting, and did not ask again in time.
     Lapsed,
@@ -142,12 +142,13 @@ impl Ledger {
         self.parted.iter_mut().for_each(|parted| parted.ids.retain(|parted| parted != id));
     }
 
-    /// Each guest, with how it will have parted if it is removed against its will.
-    pub(crate) fn guests(&self) -> Vec<(LockId, Parting)> {
+    /// Each guest, with how it will have parted if it is removed against its will. A waiter that
+    /// could come back after a force-unlock would be forced again and again.
+    pub(crate) fn guests(&self, now: StoreTime) -> Vec<(LockId, Parting)> {
         let guests = self.entries().chain(&self.tenant).filter(|entry| entry.guest.is_some());
-        let how = |entry: &Entry| match entry.is_holding_guest() {
-            true => Parting::Lost,
-            false => Parting::Lapsed,
+        let how = |entry: &Entry| match entry.expired(now) && !entry.is_holding_guest() {
+            true => Parting::Lapsed,
+            false => Parting::Lost,
         };
         guests.map(|entry| (entry.id.clone(), how(entry))).collect()
     }

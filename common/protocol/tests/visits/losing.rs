@@ -67,7 +67,7 @@ fn forcing_one_reader_or_waiter_spares_the_others() {
     site.visit(&[lock("r1"), lock("r2"), lock("w1"), lock("w2")]);
     site.force_unlock(&"r1".into());
     site.force_unlock(&"w1".into());
-    assert_eq!((site.refuse("w2").1, site.refuse("w1").1), (1, 2));
+    assert_eq!((site.refuse("w2").1, site.ask(lock("w1"))), (1, Answer::Spent));
     assert_eq!(site.visit(&[unlock("r1"), unlock("r2")]), [Answer::Lost, Answer::Released]);
 }
 
