@@ -77,8 +77,8 @@ impl World {
     /// The guest repeats its request through another replica, while the first goes on with it.
     pub fn repeat_elsewhere(&mut self, slot: usize) {
         let actor = Actor::clone(&self.actors.remove(slot));
-        let number = self.fresh();
-        self.actors.push(Shaped::new(actor.unheard(number)));
+        let unheard = actor.unheard(self.fresh(), u8::MAX - self.facts.faults_left);
+        self.actors.push(Shaped::new(unheard));
         self.facts.has_repeats = true;
         self.send_anew(actor);
     }

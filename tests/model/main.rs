@@ -2,6 +2,7 @@
 //! few faults. `docs/guarantees.md` gives the bounds. Ignored cases are the long form.
 
 mod actor;
+mod guest;
 mod promises;
 mod scenario;
 mod search;
@@ -16,7 +17,9 @@ use std::time::Instant;
 use libtest_mimic::{Arguments, Trial};
 
 use self::promises::{FOREIGN_REMOVAL, SILENT_OVERLAP};
-use self::scenario::Role::{ForeignGroup, Reader, Stock, TableReader, Wrapper, Writer};
+use self::scenario::Role::{
+    ForeignGroup, GuestReader, GuestWriter, Reader, Stock, TableReader, Wrapper, Writer,
+};
 use self::scenario::{Fault, Role, Scenario};
 use self::search::{Broken, Counterexample};
 use self::store::Kind::{self, BlindDelete, Lease, Record};
@@ -30,12 +33,24 @@ const STORES: [(&str, &[Kind]); 4] = [
 ];
 const CROWD: &[Role] = &[Reader, Reader, Reader, Writer, Writer, Stock];
 
+fn exact(roles: &'static [Role], budget: u8) -> Scenario {
+    Scenario::new(roles, budget)
+}
+
+fn coarse(roles: &'static [Role], budget: u8) -> Scenario {
+    Scenario { races_to_the_end: false, ..exact(roles, budget) }
+}
+
+fn stateless(scenario: Scenario) -> Scenario {
+    Scenario { has_state: false, ..scenario }
+}
+
+fn hurried(scenario: Scenario) -> Scenario {
+    Scenario { waits: false, ..scenario }
+}
+
 /// A name that starts with `long` is in the long form, and one with `audited` verifies the fingerprint.
 fn on_every_store() -> Vec<(&'static str, Scenario)> {
-    let exact = Scenario::new;
-    let coarse = |roles, budget| Scenario { races_to_the_end: false, ..exact(roles, budget) };
-    let stateless = |scenario| Scenario { has_state: false, ..scenario };
-    let hurried = |scenario| Scenario { waits: false, ..scenario };
     vec![
         ("audited_reader_and_writer", exact(&[Reader, Writer], 1)),
         ("audited_readers_that_will_not_wait", hurried(exact(&[Reader, Reader], 1))),
@@ -52,6 +67,34 @@ fn on_every_store() -> Vec<(&'static str, Scenario)> {
         ("long::two_faults_with_a_writer", coarse(&[Reader, Writer, Stock], 2)),
         ("long::two_faults_with_readers", coarse(&[Reader, Reader, Stock], 2)),
         ("long::first_use_with_a_fault", stateless(exact(&[Reader, Writer, Stock], 1))),
+    ]
+}
+
+/// Like [`on_every_store`], with guests.
+fn with_guests() -> Vec<(&'static str, Scenario)> {
+    const MIXED: &[Role] = &[GuestReader, GuestReader, GuestWriter, Reader, Writer, Stock];
+    vec![
+        ("guests::audited_lone_reader", hurried(exact(&[GuestReader], 1))),
+        ("guests::audited_lone_writer", hurried(exact(&[GuestWriter], 1))),
+        ("guests::audited_trio", exact(&[GuestReader, GuestWriter, Reader], 0)),
+        ("guests::reader_and_writer", coarse(&[GuestReader, GuestWriter], 1)),
+        ("guests::reader_and_stock", coarse(&[GuestReader, Stock], 1)),
+        ("guests::writer_and_stock", coarse(&[GuestWriter, Stock], 1)),
+        ("guests::first_use", stateless(coarse(&[GuestReader, GuestWriter, Reader, Stock], 0))),
+        ("guests::nobody_waits", hurried(coarse(&[GuestReader, GuestWriter, Reader, Stock], 0))),
+        ("long::guests::audited_pair", exact(&[GuestReader, GuestWriter], 1)),
+        ("long::guests::readers", hurried(exact(&[GuestReader, GuestReader], 1))),
+        ("long::guests::readers_and_stock", coarse(&[GuestReader, GuestReader, Stock], 1)),
+        ("long::guests::writers_and_stock", coarse(&[GuestWriter, GuestWriter, Stock], 1)),
+        ("long::guests::reader_and_library", coarse(&[GuestReader, Reader, Writer], 1)),
+        ("long::guests::writer_and_library", coarse(&[GuestWriter, Reader, Writer], 1)),
+        ("long::guests::wrapped_apply", coarse(&[GuestWriter, Wrapper], 1)),
+        ("long::guests::two_faults_with_a_reader", coarse(&[GuestReader, Stock], 2)),
+        ("long::guests::two_faults_with_a_writer", coarse(&[GuestWriter, Stock], 2)),
+        ("long::guests::two_faults_with_a_pair", coarse(&[GuestReader, GuestWriter], 2)),
+        ("long::guests::first_use", stateless(coarse(&[GuestReader, GuestWriter, Stock], 1))),
+        ("long::guests::nobody_waits", hurried(coarse(&[GuestReader, GuestWriter, Reader], 1))),
+        ("long::guests::crowd", coarse(MIXED, 0)),
     ]
 }
 
@@ -79,7 +122,7 @@ fn limits() -> Vec<Trial> {
 
 fn main() -> std::process::ExitCode {
     let mut trials = limits();
-    for (name, scenario) in on_every_store() {
+    for (name, scenario) in on_every_store().into_iter().chain(with_guests()) {
         let on = |(store, locks)| holds(format!("{name}::{store}"), Scenario { locks, ..scenario });
         trials.extend(STORES.map(on));
     }
@@ -91,6 +134,9 @@ fn main() -> std::process::ExitCode {
     let copies = Scenario::new(&[Writer, Stock], 2);
     let copies = Scenario { locks: &[Record, Record], faults: &[Fault::Repeated], ..copies };
     trials.push(holds("copies_of_a_lock_and_its_release".into(), copies));
+    let revived = coarse(&[GuestWriter, Stock], 2);
+    let revived = Scenario { faults: &[Fault::Late, Fault::StockUnlock], ..revived };
+    trials.push(holds("guests::a_late_lock_after_a_force_unlock".into(), revived));
     // These two are the largest, and on the other stores several times larger still.
     for (name, faults) in [("a_pause", &[Fault::Pause]), ("an_unlock", &[Fault::ForceUnlock])] {
         let crowd = Scenario { faults, races_to_the_end: false, ..Scenario::new(CROWD, 1) };
@@ -103,7 +149,7 @@ fn holds(name: String, scenario: Scenario) -> Trial {
     let is_long = name.starts_with("long");
     let trial = Trial::test(name.clone(), move || {
         let started = Instant::now();
-        let states = search(scenario, name.starts_with("audited"))?;
+        let states = search(scenario, name.contains("audited"))?;
         println!("{name}: {states} states in {:.1?}", started.elapsed());
         Ok(())
     });

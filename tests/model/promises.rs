@@ -3,37 +3,50 @@
 use tflatch_protocol::{Failure, Ledger, LockId, Loss, Mode, Status};
 
 use crate::actor::Actor;
-use crate::scenario::Role;
+use crate::scenario::{Role, Scenario};
 use crate::search::Broken;
-use crate::world::World;
+use crate::world::{Facts, Sent, World};
 
 pub const EXCLUSION: Broken = "a writer is not alone";
 pub const SILENT_OVERLAP: Broken = "a client reports success, though a writer came between";
 pub const FOREIGN_REMOVAL: Broken = "a client removed a lock that was not its to remove";
+const QUEUE_JUMPED: Broken = "a client jumped the queue";
 
-fn require(holds: bool, otherwise: Broken) -> Result<(), Broken> {
+pub fn require(holds: bool, otherwise: Broken) -> Result<(), Broken> {
     if holds { Ok(()) } else { Err(otherwise) }
 }
 
 /// Checks the state after a step, and notes who overlaps a writer in it.
 pub fn observe(world: &mut World) -> Result<(), Broken> {
+    writers_are_alone(world)?;
+    locks_are_tidy(world)
+}
+
+fn writers_are_alone(world: &mut World) -> Result<(), Broken> {
+    let tenant = world.tenancy().map(|(guest, _)| guest);
     let writers = world.actors.iter().filter(|actor| actor.is_writing());
     let writers: Vec<_> = writers.map(|writer| writer.id().clone()).collect();
     for writer in &writers {
-        require(world.locks.iter().all(|lock| lock.owner() == Some(writer)), EXCLUSION)?;
+        let has_every_lock = world.locks.iter().all(|lock| lock.owner() == Some(writer));
+        require(has_every_lock || tenant.as_ref() == Some(writer), EXCLUSION)?;
         // One that found no state has read nothing that a writer could be changing.
         let is_exposed = |actor: &Actor| {
-            let relies_on_lock = actor.client().is_some_and(|client| !client.is_bare());
+            let relies_on_lock = !actor.is_stock() && !actor.is_bare();
             let is_other = actor.id() != writer && actor.role != Role::Wrapper;
             relies_on_lock && is_other && actor.is_holding() && !actor.overlapped
         };
         require(world.facts.disrupted || !world.actors.iter().any(|a| is_exposed(a)), EXCLUSION)?;
         world.mark(is_exposed, |actor| actor.overlapped = true);
     }
+    let may_write = |actor: &Actor| tenant.as_ref() == Some(actor.id());
+    let overwrites = world.actors.iter().any(|actor| actor.overlapped && may_write(actor));
+    require(!overwrites, "a guest may write over a writer that came after it")
+}
 
+fn locks_are_tidy(world: &World) -> Result<(), Broken> {
     let is_excused = |owner: &LockId| {
         world.facts.departed.contains(owner)
-            || world.actors.iter().any(|actor| actor.client().is_none() && actor.id() == owner)
+            || world.actors.iter().any(|actor| actor.is_stock() && actor.id() == owner)
     };
     let ours = || world.locks.iter().filter(|lock| lock.owner().is_some_and(|id| !is_excused(id)));
     require(
@@ -51,9 +64,11 @@ pub fn observe(world: &mut World) -> Result<(), Broken> {
         require(!blocks, "a writer keeps one lock while it waits for another")?;
     }
 
-    if !world.facts.littered && world.actors.iter().all(|actor| actor.client().is_none()) {
+    let Facts { littered, has_quitters, has_repeats, .. } = world.facts;
+    if !(littered || has_quitters && has_repeats) && world.actors.iter().all(|a| a.is_stock()) {
         require(ours().next().is_none(), "a native lock is left behind")?;
-        require(world.ledger().is_none_or(Ledger::is_idle), "an entry is left behind")?;
+        let is_idle = world.ledger().is_none_or(Ledger::is_idle);
+        require(is_idle || has_quitters, "an entry is left behind")?;
     }
     Ok(())
 }
@@ -72,6 +87,18 @@ pub fn may_remove(world: &World, owner: &LockId, remover: &LockId) -> Result<(),
     require(!is_open && (owner == remover || !is_needed), FOREIGN_REMOVAL)
 }
 
+/// A tenant comes from the head of the queue, and while it has its locks it leaves only if asked to.
+pub fn tenant_may_change(world: &World, next: &Ledger, sent: &Sent) -> Result<(), Broken> {
+    let tenant_of = |ledger: &Ledger| ledger.tenant.as_ref().map(|tenant| tenant.id.clone());
+    let tenant = tenant_of(next);
+    if tenant == world.ledger().and_then(tenant_of) {
+        return Ok(());
+    }
+    require(tenant.is_none() || tenant.as_ref() == world.ledger.arrivals.first(), QUEUE_JUMPED)?;
+    let Some((guest, _)) = world.tenancy() else { return Ok(()) };
+    require(sent.role == Role::Unlocker || world.facts.unlocked.contains(&guest), FOREIGN_REMOVAL)
+}
+
 /// Whoever is granted the lock has nobody in front, except readers beside a reader.
 pub fn is_next(world: &World, granted: &Actor) -> Result<(), Broken> {
     let has_seen_it_free = world.locks.last().is_some_and(|lock| lock.owner().is_none());
@@ -84,7 +111,7 @@ pub fn is_next(world: &World, granted: &Actor) -> Result<(), Broken> {
         let mut entries = world.ledger().into_iter().flat_map(Ledger::entries);
         entries.any(|entry| entry.id == *id && entry.mode == Mode::Shared)
     };
-    require(place == 0 || arrivals[..=place].iter().all(reads), "a client jumped the queue")
+    require(place == 0 || arrivals[..=place].iter().all(reads), QUEUE_JUMPED)
 }
 
 pub fn outcome_is_right(
@@ -92,15 +119,17 @@ pub fn outcome_is_right(
     actor: &Actor,
     outcome: &Result<(), Failure>,
 ) -> Result<(), Broken> {
-    let scenario = world.scenario;
-    let has_rivals =
-        scenario.roles.len() > 1 && scenario.roles.iter().any(|role| *role != Role::Reader);
     match outcome {
         Ok(()) => require(!actor.overlapped, SILENT_OVERLAP),
-        Err(Failure::Locked(_)) => {
-            require(!scenario.waits && has_rivals, "a client was refused with nobody in its way")
-        }
-        Err(Failure::Lost(Loss::StateCreated)) if !scenario.has_state => Ok(()),
+        Err(Failure::Locked(_)) => may_be_refused(world),
+        Err(Failure::Lost(Loss::StateCreated)) if !world.scenario.has_state => Ok(()),
         Err(_) => require(world.facts.disrupted, "a client failed for no reason"),
     }
+}
+
+pub fn may_be_refused(world: &World) -> Result<(), Broken> {
+    let Scenario { roles, waits, .. } = world.scenario;
+    let shares = |role: &Role| matches!(role, Role::Reader | Role::GuestReader);
+    let has_rivals = roles.len() > 1 && !roles.iter().all(shares);
+    require(!waits && has_rivals, "a client was refused with nobody in its way")
 }

@@ -11,6 +11,10 @@ pub enum Role {
     Writer,
     /// The wrapper around an apply. Once it has its turn, it starts stock.
     Wrapper,
+    /// A plan that asks a server.
+    GuestReader,
+    /// An apply that asks a server.
+    GuestWriter,
     Stock,
     /// Plans that hold the native lock under another ledger.
     ForeignGroup,
@@ -20,8 +24,12 @@ pub enum Role {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
-    /// A client dies.
+    /// A client dies. A guest takes its visit with it.
     Crash,
+    /// A server dies, and its guest repeats the request.
+    ServerCrash,
+    /// A guest repeats its request through another replica, while the first goes on with it.
+    Reasked,
     /// A whole lease passes, with every client wherever it happens to be.
     Pause,
     LostRequest,
@@ -40,7 +48,7 @@ pub enum Fault {
     Lasting,
     /// `tflatch force-unlock`, with any id that `tflatch locks` shows.
     ForceUnlock,
-    /// Stock's `force-unlock`, on a group's lock.
+    /// Stock's `force-unlock`, on a group's lock or a guest's.
     StockUnlock,
 }
 
@@ -49,6 +57,8 @@ impl Fault {
         Self::Pause,
         Self::ForceUnlock,
         Self::Crash,
+        Self::ServerCrash,
+        Self::Reasked,
         Self::LostRequest,
         Self::LostReply,
         Self::Late,
@@ -71,7 +81,7 @@ pub struct Scenario {
     pub faults: &'static [Fault],
     pub budget: u8,
     pub has_state: bool,
-    /// If not, the lock timeout is zero.
+    /// If not, the lock timeout is zero, and guests ask only until they are refused.
     pub waits: bool,
     /// If not, then once the faults are spent, nobody comes between a client's read of the ledger and
     /// its write. That leaves out only attempts that the store would refuse.

@@ -2,7 +2,7 @@
 
 use std::hash::Hasher;
 
-use tflatch_protocol::{Action, Departure, Event, LockId, NativeOp, Survey, Target};
+use tflatch_protocol::{Action, Departure, Event, LockId, NativeOp, Target};
 
 use crate::actor::{Actor, LEASE, Program};
 use crate::promises;
@@ -28,6 +28,8 @@ pub enum Step {
     OutwaitTheDead,
     /// A person frees the locks of the departed writer with this index.
     Rescue(usize),
+    /// A person frees the locks of a tenant that has gone.
+    RescueTenancy,
     /// For a force-unlock, the index is of its target.
     Fault(Fault, usize),
 }
@@ -37,11 +39,20 @@ impl System for World {
 
     fn steps(&self) -> Vec<(Step, Fairness)> {
         let mut steps = Vec::new();
+        // Each time that a guest asks in its turn it writes the ledger, but at most once a second. So
+        // nobody loses every race to it.
+        let has_writing_polls = self.scenario.roles.contains(&Role::GuestWriter);
         for (slot, actor) in self.actors.iter().enumerate() {
             let is_parent = self.actors.iter().any(|other| other.parent() == Some(actor.id()));
-            if actor.is_holding() && actor.is_asleep() && !is_parent {
+            if matches!(actor.program, Program::AtWork) {
+                steps.push((Step::Leave(slot), Fairness::Inevitable));
+            } else if actor.is_holding() && actor.is_asleep() && !is_parent {
                 steps.push((Step::Request(slot), Fairness::Optional));
                 steps.push((Step::Leave(slot), Fairness::Inevitable));
+            } else if has_writing_polls
+                && matches!(actor.action(), Some(Action::WriteLedger { .. }))
+            {
+                steps.push((Step::Request(slot), Fairness::Inevitable));
             } else {
                 steps.push((Step::Request(slot), Fairness::Process(slot)));
             }
@@ -56,6 +67,9 @@ impl System for World {
             if self.locks.iter().any(|lock| lock.owner() == Some(id)) && !self.must_not_stall() {
                 steps.push((Step::Rescue(index), Fairness::Inevitable));
             }
+        }
+        if self.abandoned_tenancy().is_some() && !self.must_not_stall() {
+            steps.push((Step::RescueTenancy, Fairness::Inevitable));
         }
         for &fault in self.scenario.faults.iter().filter(|_| self.facts.faults_left > 0) {
             let victims = self.victims(fault).into_iter();
@@ -73,10 +87,12 @@ impl System for World {
         promises::observe(&mut world)?;
         world.forget_the_dead();
 
-        // Actors of one role are interchangeable. Those who can be on a cycle are in the ledger.
+        // Actors of one role are interchangeable. Those who can be on a cycle are in the ledger, or
+        // have a rank.
         let arrivals = world.ledger.clone();
         let place = |actor: &Actor| arrivals.arrivals.iter().position(|id| id == actor.id());
-        world.actors.sort_by_key(|a| (a.role, a.parent().is_some(), place(a), a.shape().finish()));
+        let kind = |actor: &Actor| (actor.role, actor.rank, actor.parent().is_some());
+        world.actors.sort_by_key(|actor| (kind(actor), place(actor), actor.shape().finish()));
         Ok(world)
     }
 
@@ -89,7 +105,7 @@ impl System for World {
 
     /// Stock may be left waiting for the next tflatch run.
     fn may_rest(&self) -> bool {
-        self.actors.iter().all(|actor| actor.client().is_none())
+        self.actors.iter().all(|actor| actor.is_stock())
     }
 
     fn describe(&self, step: Step) -> String {
@@ -105,15 +121,19 @@ impl System for World {
             }
             Step::Fault(fault, slot) => (format!(" ({fault:?})"), slot),
             Step::Land(sent) => return format!("lands: {}", summary(&self.in_flight[sent].action)),
-            Step::OutwaitTheDead | Step::Rescue(_) => return format!("{step:?}"),
+            Step::OutwaitTheDead | Step::Rescue(_) | Step::RescueTenancy => {
+                return format!("{step:?}");
+            }
         };
         let actor = self.awake(slot);
         let doing = match &actor.program {
             Program::Ours(_, action) => summary(action),
             Program::Stock(stock) => format!("{:?}", stock.phase),
+            Program::AtWork => String::new(),
         };
+        let whose = if actor.visits() && actor.guest.is_none() { ", unheard" } else { "" };
         let doing = if matches!(step, Step::Leave(_)) { "" } else { &doing };
-        format!("{:?} {}{what}: {doing}", actor.role, actor.number)
+        format!("{:?} {}{whose}{what}: {doing}", actor.role, actor.number)
     }
 }
 
@@ -143,7 +163,9 @@ impl World {
     }
 
     fn waits_for_the_dead(&self) -> bool {
-        let is_idle = |actor: &Shaped<Actor>| actor.is_asleep() || !actor.has_started;
+        let is_idle = |actor: &Shaped<Actor>| {
+            actor.is_asleep() || !actor.has_started || matches!(actor.program, Program::AtWork)
+        };
         self.facts.lease_is_owed && self.lists_the_dead() && self.actors.iter().all(is_idle)
     }
 
@@ -154,12 +176,12 @@ impl World {
 
     /// What `tflatch force-unlock` could be given now.
     fn targets(&self) -> Vec<Target> {
-        let native = self.locks.iter().map(|lock| lock.holder()).collect();
-        let survey = Survey { native, ledger: self.ledger().cloned(), now: self.store_time() };
+        let survey = self.survey();
+        let tenant = survey.ledger.iter().flat_map(|ledger| &ledger.tenant).map(|entry| &entry.id);
         let owners = self.locks.iter().filter_map(|lock| lock.owner());
+        let ids = self.ledger.arrivals.iter().chain(tenant).chain(owners);
         let mut targets = Vec::new();
-        for target in self.ledger.arrivals.iter().chain(owners).filter_map(|id| survey.resolve(id))
-        {
+        for target in ids.filter_map(|id| survey.resolve(id)) {
             let is_live = self.actors.iter().any(|a| a.locks_alone() && a.id() == target.id());
             let races_a_delete = is_live && target.is_native();
             if !(targets.contains(&target)
@@ -180,27 +202,35 @@ impl World {
         let once_if = |applies: bool| (0..usize::from(applies)).collect();
         match fault {
             Fault::Crash => actors(&|_| true),
+            Fault::ServerCrash => {
+                actors(&|a| a.guest.is_some() && a.client().is_some() && a.has_started)
+            }
+            Fault::Reasked => actors(&|a| a.guest.is_some() && a.client().is_some()),
             Fault::Pause => once_if(!self.must_not_stall()),
             // All clocks start with the run, so a first request would seem to have been out since then.
-            Fault::LostRequest => {
-                actors(&|a| a.client().is_some() && (a.has_started || self.facts.now.is_zero()))
-            }
+            Fault::LostRequest => actors(&|a| {
+                a.client().is_some() && (a.has_started || a.visits() || self.facts.now.is_zero())
+            }),
             Fault::Denied => actors(&|actor| actor.client().is_some()),
             Fault::LostReply | Fault::Resent => actors(&is_about_to_write),
             Fault::Late | Fault::Repeated => {
                 actors(&|a| is_about_to_write(a) && !(is_prompt && a.is_about_to_delete()))
             }
-            Fault::Interrupt => actors(&|a| a.is_asleep() && !a.is_holding() && !a.is_leaving()),
+            Fault::Interrupt => actors(&|a| match &a.guest {
+                Some(guest) => !guest.was_granted && !a.has_started,
+                None => !a.visits() && a.is_asleep() && !a.is_holding() && !a.is_leaving(),
+            }),
             Fault::Lasting => {
                 actors(&|a| a.role == Role::Writer && a.is_asleep() && a.is_holding())
             }
             Fault::ForceUnlock => (0..self.targets().len()).collect(),
-            Fault::StockUnlock => once_if(!is_prompt && self.group_in_lock().is_some()),
+            Fault::StockUnlock => once_if(!is_prompt && self.kept_lock().is_some()),
         }
     }
 
-    fn group_in_lock(&self) -> Option<LockId> {
-        let record = self.locks[0].holder()?.record.filter(|record| record.is_shared())?;
+    /// The id in the first native lock, if that is a group's or a guest's.
+    fn kept_lock(&self) -> Option<LockId> {
+        let record = self.locks[0].holder()?.record.filter(|record| !record.info.is_empty())?;
         self.actors.iter().all(|actor| *actor.id() != record.id).then_some(record.id)
     }
 
@@ -211,6 +241,10 @@ impl World {
             Step::Leave(slot) if self.actors[slot].role == Role::Wrapper => {
                 self.tell_to_leave(slot, Departure::Unchecked)
             }
+            Step::Leave(slot) if self.actors[slot].visits() => {
+                self.finish_work(slot);
+                Ok(())
+            }
             Step::Leave(slot) => self.tell_to_leave(slot, Departure::Checked),
             Step::Land(sent) => {
                 let sent = self.in_flight.remove(sent);
@@ -219,6 +253,11 @@ impl World {
             Step::OutwaitTheDead => self.outwait_the_dead(),
             Step::Rescue(index) => {
                 self.free(&self.facts.departed[index].clone());
+                Ok(())
+            }
+            Step::RescueTenancy => {
+                self.free(&self.abandoned_tenancy().expect("a tenant's lock"));
+                self.drop_copies();
                 Ok(())
             }
             Step::Fault(fault, index) => self.suffer(fault, index),
@@ -236,7 +275,17 @@ impl World {
                 let actor = self.actors.remove(index);
                 self.bury(&actor);
             }
+            ServerCrash => {
+                let actor = Actor::clone(&self.actors.remove(index));
+                self.bury(&actor);
+                self.send_anew(actor);
+            }
+            Reasked => self.repeat_elsewhere(index),
             Pause => self.facts.now += LEASE,
+            Interrupt if self.actors[index].visits() => {
+                self.actors.remove(index);
+                self.stop_asking();
+            }
             Interrupt => self.tell_to_leave(index, Departure::Unchecked)?,
             Lasting => {
                 self.facts.departed.push(self.actors[index].id().clone());
@@ -245,11 +294,14 @@ impl World {
             }
             ForceUnlock => {
                 let target = self.targets().swap_remove(index);
+                self.force_guest(target.id());
                 let unlocker = Actor::unlocker(target, self.fresh(), self.scenario);
                 self.put_back(unlocker)?;
             }
             StockUnlock => {
-                self.free(&self.group_in_lock().expect("a group's lock"));
+                let id = self.kept_lock().expect("a group's or a guest's lock");
+                self.force_guest(&id);
+                self.free(&id);
                 self.drop_copies();
             }
             _ => self.request(index, Some(fault))?,
@@ -318,7 +370,7 @@ impl World {
                 }
                 self.change_locks(|locks, fresh| stock.step(locks, fresh));
             }
-            Program::Ours(_, Action::Done(_)) => {}
+            Program::Ours(_, Action::Done(_)) | Program::AtWork => {}
             Program::Ours(client, action) => {
                 let (sender, is_copy) = (client.id().clone(), fault == Some(Fault::Repeated));
                 let sent = Sent { role: actor.role, sender, action: action.clone(), is_copy };
@@ -346,12 +398,21 @@ impl World {
     fn outwait_the_dead(&mut self) -> Result<(), Broken> {
         const MAX_REQUESTS: usize = 40;
         self.facts.lease_is_owed = false;
+        // Guests do not renew, so a living reader's hold ends too.
+        let is_admitted =
+            |a: &Actor| self.ledger().is_some_and(|l| l.holders().any(|e| e.id == *a.id()));
+        self.facts.disrupted |=
+            self.actors.iter().any(|a| a.role == Role::GuestReader && is_admitted(a));
         self.facts.now += LEASE / 2;
         let sleepers = self.actors.iter().filter(|actor| actor.is_asleep());
         for number in sleepers.map(|actor| actor.number).collect::<Vec<_>>() {
             for request in 0..MAX_REQUESTS {
-                let is_busy =
-                    |a: &Shaped<Actor>| a.number == number && (request == 0 || !a.is_asleep());
+                let is_busy = |a: &Shaped<Actor>| {
+                    a.number == number
+                        && a.has_started
+                        && a.client().is_some()
+                        && (request == 0 || !a.is_asleep())
+                };
                 let Some(slot) = self.actors.iter().position(is_busy) else { break };
                 self.request(slot, None)?;
                 promises::observe(self)?;

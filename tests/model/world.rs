@@ -53,12 +53,18 @@ pub struct Facts {
     pub departed: Vec<LockId>,
     /// Those of them that died at work or meant their locks to last. Nobody else may free theirs.
     pub protected: Vec<LockId>,
+    /// Guest writers that have sent their unlock.
+    pub unlocked: Vec<LockId>,
     /// Someone has gone without leaving the ledger, so others may have to wait for one lease.
     pub lease_is_owed: bool,
     /// Something has happened for which a live client may fail.
     pub disrupted: bool,
     /// Something has happened that may leave a lock to the next run.
     pub littered: bool,
+    /// A guest has stopped asking, which leaves its entry and nothing else.
+    pub has_quitters: bool,
+    /// A guest's request has gone through two replicas. If it quits, the other may still be granted.
+    pub has_repeats: bool,
 }
 
 impl World {
@@ -120,7 +126,10 @@ impl World {
             Action::WriteLedger { over, .. } if *over != self.version() => {
                 Event::Written(Written::Rejected)
             }
-            Action::WriteLedger { ledger, .. } => Event::Written(self.replace_ledger(ledger)?),
+            Action::WriteLedger { ledger, .. } => {
+                promises::tenant_may_change(self, ledger, sent)?;
+                Event::Written(self.replace_ledger(ledger)?)
+            }
             Action::ProbeState => Event::Probed { is_new: !self.facts.has_state },
             Action::CreateState if self.facts.has_state => Event::Written(Written::Rejected),
             Action::CreateState => {
@@ -132,9 +141,10 @@ impl World {
                 if let Some(event) = self.locks[lock].read(op) {
                     return Ok(event);
                 }
-                let before = self.locks[lock].owner().cloned();
+                let (before, tenancy) = (self.locks[lock].owner().cloned(), self.tenancy());
                 let written = self.change_locks(|locks, fresh| locks[lock].write(op, fresh));
                 if let Some(owner) = before.filter(|_| self.locks[lock].owner().is_none()) {
+                    promises::require(tenancy.is_none(), promises::FOREIGN_REMOVAL)?;
                     self.on_removal(&owner, sent)?;
                 }
                 Event::Written(written)
@@ -150,7 +160,7 @@ impl World {
         let stayed = known.iter().filter(|id| listed.contains(id));
         let arrived = listed.iter().copied().filter(|id| !known.contains(id));
         let arrivals = stayed.chain(arrived).cloned().collect();
-        // Only people read when an entry arrived.
+        // When an entry arrived matters only to people, and to times far shorter than any here.
         let mut stored = Box::new(ledger.clone());
         let readers = stored.group.iter_mut().flat_map(|group| &mut group.readers);
         for entry in readers.chain(&mut stored.writer).chain(&mut stored.queue) {
@@ -175,11 +185,8 @@ impl World {
 
     pub fn write_state(&mut self) {
         self.change_locks(|locks, fresh| locks[0].touch(fresh));
-        if !std::mem::replace(&mut self.facts.has_state, true) {
-            let is_reading =
-                |actor: &Actor| actor.is_holding() && actor.client().is_some_and(|c| c.is_bare());
-            self.mark(is_reading, |actor| actor.overlapped = true);
-        }
+        self.facts.has_state = true;
+        self.mark(|actor| actor.is_holding() && actor.is_bare(), |actor| actor.overlapped = true);
     }
 
     /// Gives an actor, which has been taken out of the world, the answer to its last action.
@@ -203,10 +210,13 @@ impl World {
     pub fn put_back(&mut self, actor: Actor) -> Result<(), Broken> {
         match &actor.program {
             Program::Ours(_, Action::Done(outcome)) => {
-                promises::outcome_is_right(self, &actor, outcome)?;
                 if actor.cut_off {
                     self.bury(&actor);
                 }
+                if actor.visits() {
+                    return self.hear(actor);
+                }
+                promises::outcome_is_right(self, &actor, outcome)?;
             }
             Program::Stock(stock) if stock.phase == Phase::Done => {}
             _ => self.actors.push(Shaped::new(actor)),
@@ -230,14 +240,20 @@ impl World {
             self.facts.departed.retain(has_lock);
             self.facts.protected.retain(has_lock);
             self.facts.lease_is_owed &= self.lists_the_dead();
+            let tenant = self.ledger.ledger.as_ref().and_then(|ledger| ledger.tenant.as_ref());
+            self.facts.unlocked.retain(|id| tenant.is_some_and(|tenant| tenant.id == *id));
         }
     }
 
     pub fn lists_the_dead(&self) -> bool {
         let closers = self.ledger().into_iter().flat_map(|l| &l.closing).map(|c| &c.closer);
-        let is_dead =
-            |id: &LockId| self.actors.iter().all(|a| a.id() != id || a.role == Role::Unlocker);
-        self.ledger.arrivals.iter().chain(closers).any(is_dead)
+        self.ledger.arrivals.iter().chain(closers).any(|id| !self.lives(id))
+    }
+
+    /// Whether a client, a guest or a visit goes by this id.
+    pub fn lives(&self, id: &LockId) -> bool {
+        let goes_by = |a: &Actor| a.id() == id || a.client().is_some_and(|c| c.id() == id);
+        self.actors.iter().any(|actor| actor.role != Role::Unlocker && goes_by(actor))
     }
 
     /// A write over a version that has gone is refused whenever it lands, so only one moment needs
