@@ -20,6 +20,7 @@ use crate::schema;
 
 type Request = http::Request<Incoming>;
 type Response = http::Response<Body>;
+type Wrapped<F, Out> = MapOk<F, fn(Out) -> tonic::Response<Out>>;
 
 /// As in providers that are built on HashiCorp's libraries.
 const MAX_REQUEST_BYTES: usize = 256 << 20;
@@ -145,9 +146,7 @@ where
 }
 
 /// No method here has a use for a call's metadata.
-fn unwrapped<In, Out, F>(
-    handle: impl Fn(In) -> F,
-) -> impl Fn(tonic::Request<In>) -> MapOk<F, fn(Out) -> tonic::Response<Out>>
+fn unwrapped<In, Out, F>(handle: impl Fn(In) -> F) -> impl Fn(tonic::Request<In>) -> Wrapped<F, Out>
 where
     F: Future<Output = Result<Out, Status>>,
 {

@@ -29,6 +29,8 @@ pub fn trials() -> Vec<Trial> {
             a_run_never_waits_for_its_own_lock,
             a_nested_run_uses_its_parents_hold,
             wrong_settings_are_named,
+            the_timeout_comes_from_the_block_or_else_the_environment,
+            a_listing_that_is_refused_is_a_warning_as_for_stock,
             stock_is_kept_out_and_reads_what_was_written,
         ]),
     ];
@@ -284,6 +286,33 @@ async fn wrong_settings_are_named((): ()) {
     }
     let host = Host { workspace: "../other", ..host };
     assert_mentions(diagnostic(&host.try_lock(PLAN).await), &["is not a workspace name"]);
+    host.plugin.shut_down().await;
+}
+
+async fn the_timeout_comes_from_the_block_or_else_the_environment((): ()) {
+    let site = on_s3().await;
+    let rival = site.state("default").await.lock_exclusive(&at_once()).await.unwrap();
+    let launch = || plugin::launch(&site).env("TFLATCH_LOCK_TIMEOUT", "1h");
+    let hasty = Host::start(launch(), &site, Some("0s")).await;
+    assert_mentions(diagnostic(&hasty.try_lock(APPLY).await), &["The state is locked"]);
+
+    let host = Host::start(launch(), &site, None).await;
+    let lock = host.try_lock(APPLY);
+    host.plugin.process.reports(WAITING).await;
+    rival.release().await.unwrap();
+    clean(host.unlock(&lock_id(lock.await)).await);
+    tokio::join!(hasty.plugin.shut_down(), host.plugin.shut_down());
+}
+
+async fn a_listing_that_is_refused_is_a_warning_as_for_stock((): ()) {
+    let (site, relay) = Relay::start(Cloud::S3(s3::Locks::File)).await;
+    relay.intercept(|call| Some(call.error(403, "AccessDenied")));
+    let host = Host::on(&site).await;
+    let listed = host.list().await;
+    assert_mentions(diagnostic(&listed), &["WARNING", "There may be more workspaces"]);
+    assert_eq!(listed["state_id"], json!(["default"]));
+    // A read that is refused must never pass for an absent state.
+    assert_mentions(diagnostic(&host.read_chunks().await[0]), &["ERROR", "Access denied"]);
     host.plugin.shut_down().await;
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use tflatch::{Error, ErrorKind, Interrupt, Result, StateReader};
+use tflatch::{Error, ErrorKind, Interrupt, Result};
 use tflatch_backend::adapter::Payload;
 use tonic::Status;
 
@@ -36,12 +36,13 @@ impl ChunkSize {
 /// No state is one chunk of no bytes. The last chunk is sent, and `on_whole` called, only once the
 /// download has ended well.
 pub fn download(
-    reader: Option<StateReader>,
+    body: impl Stream<Item = Result<Bytes>> + Unpin,
+    length: u64,
     ChunkSize(size): ChunkSize,
     on_whole: impl FnOnce(),
 ) -> impl Stream<Item = Result<ReadStateBytesResponse>> {
-    let total_length = reader.as_ref().map_or(0, |reader| reader.size().cast_signed());
-    let start = (stream::iter(reader).flatten(), BytesMut::new(), 0, on_whole);
+    let total_length = length.cast_signed();
+    let start = (body, BytesMut::new(), 0, on_whole);
     stream::try_unfold(Some(start), move |progress| async move {
         let Some((mut body, mut buffer, start, on_whole)) = progress else { return Ok(None) };
         while buffer.len() <= size
@@ -128,4 +129,52 @@ fn refuse(cause: &str) -> Error {
     Error::new(ErrorKind::Invalid, "did not store the state")
         .because(cause)
         .with_hint("The stored state is as it was. Write it again.")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use futures::FutureExt;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use tflatch_properties::check;
+
+    use super::*;
+
+    #[test]
+    fn a_download_yields_its_last_chunk_only_if_it_ends_well() {
+        let inputs = (vec(vec(any::<u8>(), 0..9), 0..6), 1..9_usize, any::<bool>());
+        check(500, inputs, |(pieces, size, ends_well)| {
+            let (whole, is_whole) = (pieces.concat(), Cell::new(false));
+            let failure = (!ends_well).then(|| Err(Error::transient("cut off")));
+            let body =
+                stream::iter(pieces.into_iter().map(|piece| Ok(piece.into())).chain(failure));
+            let chunks = download(body, whole.len() as u64, ChunkSize(size), || is_whole.set(true));
+            let chunks: Vec<_> = chunks.collect().now_or_never().unwrap();
+            let sent: Vec<_> =
+                chunks.iter().map(|c| c.as_ref().ok().map(|c| &c.bytes[..])).collect();
+
+            let mut expected: Vec<_> = whole.chunks(size).map(Some).collect();
+            let last = expected.pop().unwrap_or(Some(&[]));
+            expected.push(last.filter(|_| ends_well));
+            assert_eq!((sent, is_whole.get()), (expected, ends_well));
+        });
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_upload_that_stalls_or_breaks_is_refused() {
+        let first = WriteStateBytesChunk {
+            meta: Some(StateName::default()),
+            bytes: "x".into(),
+            total_length: 2,
+            range: None,
+        };
+        for (second, cause) in [(None, "fell silent"), (Some(Status::internal("reset")), "broke")] {
+            let chunks = stream::iter([Ok(first.clone())].into_iter().chain(second.map(Err)));
+            let upload = Upload::receive(chunks.chain(stream::pending()), &Interrupt::new()).await;
+            let error = upload.map(drop).unwrap_err();
+            assert!(error.message().contains(cause), "{error}");
+        }
+    }
 }

@@ -4,9 +4,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{Stream, TryStreamExt};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tflatch::{
-    Backend, Deletion, Error, ErrorKind, ExclusiveLock, Interrupt, LockId, Result, State, Version,
+    Backend, Deletion, Error, ErrorKind, ExclusiveLock, Interrupt, LockId, Result, State,
+    StateReader, Version,
 };
 use tflatch_backend::adapter::Payload;
 use tokio_util::io::StreamReader;
@@ -159,7 +160,9 @@ impl Workspace {
         let version = reader.as_ref().map(|reader| reader.version().clone());
         let seen = Seen { version, under: hold.as_ref().map(Hold::id), is_in_doubt: false };
         drop(hold);
-        Ok(chunks::download(reader, size, move || *locked(&self.seen) = Some(seen)))
+        let length = reader.as_ref().map_or(0, StateReader::size);
+        let body = stream::iter(reader).flatten();
+        Ok(chunks::download(body, length, size, move || *locked(&self.seen) = Some(seen)))
     }
 
     /// A host writes without a lock under `-lock=false`, and to create a workspace. The write then
