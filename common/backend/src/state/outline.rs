@@ -65,13 +65,15 @@ enum Mode {
 
 impl Outline {
     pub(super) async fn read(body: impl Source) -> Result<Result<Self, Malformed>> {
-        Ok(parse::<Object<Outputs>>(body).await?.and_then(|Object(fields)| {
-            let has_outputs = fields.outputs.as_ref().is_some_and(|outputs| outputs.count > 0);
-            Self::new(fields, has_outputs)
-        }))
+        Ok(parse(body).await?.and_then(|Object(fields)| Self::new(fields)))
     }
 
-    fn new<O>(fields: Fields<O>, has_outputs: bool) -> Result<Self, Malformed> {
+    fn new(fields: Fields<Outputs>) -> Result<Self, Malformed> {
+        let has_outputs = fields.outputs.as_ref().is_some_and(|outputs| outputs.count > 0);
+        Self::of(fields, has_outputs)
+    }
+
+    fn of<O>(fields: Fields<O>, has_outputs: bool) -> Result<Self, Malformed> {
         let is_envelope = fields.encryption_version.is_some_and(|version| !version.is_empty());
         let contents = match fields.version {
             None if is_envelope && fields.encrypted_data.is_some() => None,
@@ -101,7 +103,7 @@ impl StateReader {
         let refuse = |kind| Error::new(kind, format!("cannot read the outputs of {address}"));
         let read = parse::<Object<O>>(self).await?.and_then(|Object(mut fields)| {
             let outputs = fields.outputs.take();
-            Ok(Outline::new(fields, outputs.is_some())?.contents.and(Some(outputs)))
+            Ok(Outline::of(fields, outputs.is_some())?.contents.and(Some(outputs)))
         });
         match read {
             Ok(Some(outputs)) => Ok(outputs.unwrap_or_default()),
@@ -160,7 +162,7 @@ async fn parse<T: DeserializeOwned + Send + 'static>(
 }
 
 /// A derived struct would also accept a list.
-struct Object<O>(Fields<O>);
+struct Object<O = Outputs>(Fields<O>);
 
 impl<'de, O: Deserialize<'de>> Deserialize<'de> for Object<O> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
