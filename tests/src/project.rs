@@ -4,7 +4,7 @@ use std::fs;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 use tokio::process::Command;
@@ -192,20 +192,24 @@ impl Launch {
         Run { process: self.env("TF_VAR_gate", gate.url()).spawn(), gate }
     }
 
-    /// Runs a plan that idles for `duration` with its lock held, however long it first waits.
-    pub async fn lasting(mut self, duration: Duration) -> ExitStatus {
+    /// Runs a plan that idles for `duration` with its lock held, however long it first waits. Also
+    /// tells when it got the lock.
+    pub async fn lasting(mut self, duration: Duration) -> (ExitStatus, Option<Instant>) {
         let gate = Gate::closed().await;
         let command = self.0.env("TF_VAR_gate", gate.url()).kill_on_drop(true);
+        let mut started = None;
         let idle = async {
             gate.reached().await;
+            started = Some(Instant::now());
             tokio::time::sleep(duration).await;
             gate.open();
             std::future::pending().await
         };
-        tokio::select! {
+        let status = tokio::select! {
             output = command.output() => output.unwrap().status,
             never = idle => never,
-        }
+        };
+        (status, started)
     }
 
     /// Like [`gated`](Self::gated), and waits until it has its lock.

@@ -27,14 +27,6 @@ pub const ALL: &[(&str, Maker)] = &[
     ("gcs", || Box::pin(gcs::site())),
 ];
 
-/// The sites that a benchmark's command line names, or all of them.
-pub fn chosen() -> impl Iterator<Item = &'static (&'static str, Maker)> {
-    let names: Vec<String> =
-        std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    ALL.iter()
-        .filter(move |(name, _)| names.is_empty() || names.iter().any(|chosen| chosen == name))
-}
-
 /// An empty directory, and a place in a store that nothing else uses.
 pub struct Site {
     /// The backend's type.
