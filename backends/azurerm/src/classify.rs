@@ -5,9 +5,7 @@ use azure_core::http::RawResponse;
 use serde::Deserialize;
 use tflatch_backend::adapter::{Outcome, Written};
 use tflatch_backend::{Error, ErrorKind, Result};
-use tflatch_http::{UNREACHABLE_HINT, is_inconclusive};
-
-const MAX_DETAIL_CHARS: usize = 400;
+use tflatch_http::{UNREACHABLE_HINT, excerpt, is_inconclusive, may_pass};
 
 /// What a request does, in the terms of Azure's permissions.
 #[derive(Clone, Copy)]
@@ -186,11 +184,7 @@ impl From<Failure> for Error {
     }
 }
 
-pub(crate) fn may_pass(status: u16) -> bool {
-    status == 429 || is_inconclusive(status)
-}
-
 /// Azure follows each message with lines of request ids and times.
 pub(crate) fn first_line(text: &str) -> String {
-    text.trim().lines().next().unwrap_or_default().chars().take(MAX_DETAIL_CHARS).collect()
+    excerpt(text.trim().lines().next().unwrap_or_default())
 }

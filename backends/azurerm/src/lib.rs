@@ -1,6 +1,6 @@
 //! tflatch's `azurerm` backend: states in Azure Blob Storage, each locked by a lease on its blob.
 //!
-//! This crate serves the other tflatch crates. Programs should depend on `tflatch` instead.
+//! This crate is internal, and any release may change it. Only `tflatch` is a stable interface.
 
 mod blob;
 mod classify;

@@ -6,9 +6,9 @@ use std::time::Duration;
 use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
 use tflatch_backend::{Error, ErrorKind, Result};
-use tflatch_http::{Http, UNREACHABLE_HINT, describe};
+use tflatch_http::{Http, UNREACHABLE_HINT, describe, may_pass, without_secrets};
 
-use crate::classify::{first_line, may_pass};
+use crate::classify::first_line;
 
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER_BYTES: usize = 1 << 20;
@@ -27,7 +27,7 @@ impl<'a> Call<'a> {
 
     /// Keeps `secret` out of the error, should the service quote it.
     pub(crate) fn hiding(self, secret: &'a str) -> Self {
-        Self { secret: Some(secret).filter(|secret| !secret.is_empty()), ..self }
+        Self { secret: Some(secret), ..self }
     }
 
     pub(crate) fn request(&self, http: &Http, method: Method, url: &str) -> Result<RequestBuilder> {
@@ -84,10 +84,7 @@ impl<'a> Call<'a> {
         };
         let places = ["/error_description", "/error/message", "/message", "/error"];
         let detail = places.iter().find_map(|place| answer.pointer(place)?.as_str());
-        let detail = detail.map(|text| match self.secret {
-            Some(secret) => first_line(&text.replace(secret, "(hidden)")),
-            None => first_line(text),
-        });
+        let detail = detail.map(|text| first_line(&without_secrets(text, self.secret.as_slice())));
         detail.into_iter().fold(error.because(format!("HTTP {status}")), Error::because)
     }
 }

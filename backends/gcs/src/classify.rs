@@ -5,12 +5,10 @@ use reqwest::Response;
 use serde_json::Value;
 use tflatch_backend::adapter::{Outcome, read_small};
 use tflatch_backend::{Error, ErrorKind, Result};
-use tflatch_http::{UNREACHABLE_HINT, describe, is_inconclusive};
+use tflatch_http::{HIDDEN, UNREACHABLE_HINT, describe, excerpt, may_pass, without_secrets};
 
-const MAX_DETAIL_CHARS: usize = 400;
 /// A longer word is taken for a token, which a service may quote in any encoding.
 const MAX_WORD_BYTES: usize = 200;
-const HIDDEN: &str = "(hidden)";
 
 pub(crate) const SIGN_IN_HINT: &str =
     "Check the Google credentials: the same ones must work for Terraform.";
@@ -131,16 +129,14 @@ impl Refusal {
         let body = response.bytes_stream().map_err(|cause| Error::transient(describe(cause)));
         let body = read_small(body.boxed()).await;
         let is_from_api = body.as_ref().is_ok_and(|body| !is_markup(body));
-        let text = explanation(&body.unwrap_or_default());
-        let secrets = secrets.iter().map(AsRef::as_ref).filter(|secret| !secret.is_empty());
-        let text = secrets.fold(text, |text, secret| text.replace(secret, HIDDEN));
+        let text = without_secrets(&explanation(&body.unwrap_or_default()), secrets);
         let words =
             text.split(' ').map(|word| if word.len() > MAX_WORD_BYTES { HIDDEN } else { word });
-        Self { status, detail: shorten(&words.collect::<Vec<_>>().join(" ")), is_from_api }
+        Self { status, detail: excerpt(&words.collect::<Vec<_>>().join(" ")), is_from_api }
     }
 
     pub(crate) fn may_pass(&self) -> bool {
-        self.status == 429 || is_inconclusive(self.status)
+        may_pass(self.status)
     }
 
     /// An organisation's policy is reported with the status of a failed condition.
@@ -177,8 +173,4 @@ fn explanation(body: &[u8]) -> String {
 
 fn is_markup(body: &[u8]) -> bool {
     body.trim_ascii_start().starts_with(b"<")
-}
-
-pub(crate) fn shorten(text: &str) -> String {
-    text.trim().chars().take(MAX_DETAIL_CHARS).collect()
 }

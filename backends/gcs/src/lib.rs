@@ -1,6 +1,6 @@
 //! tflatch's `gcs` backend: states in Google Cloud Storage, locked by an object beside them.
 //!
-//! This crate serves the other tflatch crates. Programs should depend on `tflatch` instead.
+//! This crate is internal, and any release may change it. Only `tflatch` is a stable interface.
 
 mod auth;
 mod bucket;

@@ -3,9 +3,8 @@
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use tflatch_backend::adapter::Outcome;
 use tflatch_backend::{Error, ErrorKind, Result};
-use tflatch_http::{UNREACHABLE_HINT, is_inconclusive};
+use tflatch_http::{UNREACHABLE_HINT, excerpt, is_inconclusive, without_secrets};
 
-const MAX_DETAIL_CHARS: usize = 400;
 const SIGN_IN_HINT: &str = "Check the AWS credentials: the same ones must work for Terraform.";
 
 /// The request was turned down unperformed, mostly with status 400.
@@ -84,7 +83,7 @@ impl Failure {
 
     /// For a request that carried `secret`, which the service may have quoted.
     pub(crate) fn hiding(mut self, secret: &str) -> Self {
-        self.detail = self.detail.replace(secret, "(hidden)");
+        self.detail = without_secrets(&self.detail, &[secret]);
         self
     }
 
@@ -193,7 +192,7 @@ impl Failure {
         };
         let status = self.status().map(|status| format!("HTTP {status}")).unwrap_or_default();
         let code = if self.code.is_empty() { status } else { self.code };
-        let detail = self.detail.chars().take(MAX_DETAIL_CHARS).collect();
+        let detail = excerpt(&self.detail);
         [code, detail].iter().filter(|part| !part.is_empty()).fold(error, Error::because)
     }
 }

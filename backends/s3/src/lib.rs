@@ -1,6 +1,6 @@
 //! tflatch's `s3` backend: states in S3, locked by a lock file, a DynamoDB item or both.
 //!
-//! This crate serves the other tflatch crates. Programs should depend on `tflatch` instead.
+//! This crate is internal, and any release may change it. Only `tflatch` is a stable interface.
 
 mod bucket;
 mod classify;

@@ -5,9 +5,10 @@ use std::process::Stdio;
 use serde_json::Value;
 use tflatch_backend::text::format_duration;
 use tflatch_backend::{ErrorKind, Result};
+use tflatch_http::Expiring;
 use tokio::process::Command;
 
-use super::cache::Expiring;
+use super::expiry::as_stated;
 use crate::classify::first_line;
 use crate::service::{Call, TIMEOUT};
 
@@ -27,7 +28,7 @@ impl Cli {
         arguments.extend(subscription.or(self.tenant.as_ref().map(|id| format!("--tenant={id}"))));
         let call = Call::new("cannot get a token from the Azure CLI", HINT);
         let answer = self.account(&call, &arguments).await?;
-        Ok(Expiring::as_stated(call.text(&answer, "/accessToken")?.to_owned(), &answer))
+        Ok(as_stated(call.text(&answer, "/accessToken")?, &answer))
     }
 
     pub(super) async fn default_subscription(&self) -> Result<String> {

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use reqwest::{Method, Url};
 use tflatch_backend::{Error, Result};
-use tflatch_http::Http;
+use tflatch_http::{Expiring, Http};
 
-use super::cache::Expiring;
 use super::certificate::Certificate;
+use super::expiry::as_stated;
 use crate::service::Call;
 
 const JWT_BEARER: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
@@ -113,6 +113,6 @@ impl Application {
         let hint = "Check \"tenant_id\", \"client_id\" and the application's credentials.";
         let call = Call::new(message, hint).hiding(&proof);
         let answer = call.send(call.request(&self.http, Method::POST, &url)?.form(&form)).await?;
-        Ok(Expiring::as_stated(call.text(&answer, "/access_token")?.to_owned(), &answer))
+        Ok(as_stated(call.text(&answer, "/access_token")?, &answer))
     }
 }

@@ -4,9 +4,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::Url;
 use tflatch_backend::adapter::Settings;
 use tflatch_backend::{Error, ErrorKind, Result};
-use tflatch_http::Http;
+use tflatch_http::{Expiring, Http};
 
-use super::cache::Expiring;
 use super::certificate::Certificate;
 use super::cli::Cli;
 use super::entra::{Application, Issuer, Proof, Text};

@@ -3,9 +3,9 @@
 use reqwest::{Method, Url};
 use tflatch_backend::Result;
 use tflatch_backend::adapter::Settings;
-use tflatch_http::{Http, Transport};
+use tflatch_http::{Expiring, Http, Transport};
 
-use super::cache::Expiring;
+use super::expiry::as_stated;
 use crate::service::Call;
 
 const INSTANCE_METADATA: &str = "http://169.254.169.254/metadata/identity/oauth2/token";
@@ -69,6 +69,6 @@ impl Managed {
         let call = call.hiding(value.unwrap_or_default());
         let request = call.request(&self.http, Method::GET, &self.url)?.query(&query);
         let answer = call.send(request.header(header, value.unwrap_or("true"))).await?;
-        Ok(Expiring::as_stated(call.text(&answer, "/access_token")?.to_owned(), &answer))
+        Ok(as_stated(call.text(&answer, "/access_token")?, &answer))
     }
 }

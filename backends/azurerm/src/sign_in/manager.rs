@@ -5,9 +5,8 @@ use std::sync::Arc;
 use reqwest::Method;
 use serde_json::Value;
 use tflatch_backend::Result;
-use tflatch_http::Http;
+use tflatch_http::{Cache, Expiring, Http};
 
-use super::cache::{Cache, Expiring};
 use super::cli::Cli;
 use super::identity::Identity;
 use crate::cloud::Cloud;

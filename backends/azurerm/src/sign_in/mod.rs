@@ -1,9 +1,9 @@
 //! How requests to Blob Storage are authorised. Nothing here is `Debug`: most of it is secret.
 
-mod cache;
 mod certificate;
 mod cli;
 mod entra;
+mod expiry;
 mod identity;
 mod managed;
 mod manager;
@@ -13,9 +13,8 @@ use std::sync::Arc;
 use azure_core::http::Request;
 use tflatch_backend::adapter::Settings;
 use tflatch_backend::{Error, ErrorKind, Result};
-use tflatch_http::Http;
+use tflatch_http::{Cache, Expiring, Http};
 
-use self::cache::{Cache, Expiring};
 use self::identity::{Identity, IdentitySettings};
 use self::manager::Manager;
 use crate::cloud::Cloud;
@@ -157,8 +156,8 @@ impl SignIn {
     pub(crate) async fn forget(&self) -> bool {
         match &self.method {
             Method::Key(_) | Method::Sas(_) => return false,
-            Method::Token(_, cache) => cache.clear().await,
-            Method::LookedUpKey(_, cache) => cache.clear().await,
+            Method::Token(_, cache) => cache.forget_if(|_| true).await,
+            Method::LookedUpKey(_, cache) => cache.forget_if(|_| true).await,
         }
         true
     }

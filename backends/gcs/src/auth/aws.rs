@@ -63,8 +63,8 @@ impl AwsVariables {
 
 impl AwsSource {
     pub(super) async fn token(&self, audience: &str, context: &Context) -> Result<String> {
-        let service =
-            Service::new(&context.http, "cannot federate from AWS to Google").with_hint(HINT);
+        let direct = context.http.without_proxies()?;
+        let service = Service::new(&direct, "cannot federate from AWS to Google").with_hint(HINT);
         let (region, keys) = self.identity(&context.aws, &service).await?;
         let url = self.regional_cred_verification_url.as_deref().unwrap_or(VERIFICATION_URL);
         let scheme = if url.contains("://") { "" } else { "https://" };

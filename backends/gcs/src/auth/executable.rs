@@ -5,10 +5,10 @@ use std::process::Stdio;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::Deserialize;
+use tflatch_http::excerpt;
 use tokio::process::Command;
 
 use super::Context;
-use crate::classify::shorten;
 
 /// Must be `1`, or a credentials file could run anything.
 pub(super) const PERMISSION: &str = "GOOGLE_EXTERNAL_ACCOUNT_ALLOW_EXECUTABLES";
@@ -85,7 +85,7 @@ fn token_in(bytes: &[u8]) -> Result<String, String> {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
     match output {
         Output { success: false, message, .. } => {
-            Err(format!("says: {}", shorten(message.as_deref().unwrap_or("no token"))))
+            Err(format!("says: {}", excerpt(message.as_deref().unwrap_or("no token"))))
         }
         Output { expiration_time: Some(end @ 1..), .. } if end <= now => {
             Err("printed a token that has expired".to_owned())

@@ -2,12 +2,12 @@
 
 mod account;
 mod aws;
-mod cache;
 mod executable;
 mod federation;
 mod impersonation;
 mod service;
 mod service_account;
+mod tokens;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -15,13 +15,13 @@ use std::time::Duration;
 use reqwest::Method;
 use tflatch_backend::Result;
 use tflatch_backend::adapter::Settings;
-use tflatch_http::{Http, Transport};
+use tflatch_http::Http;
 
 use self::account::Credentials;
 use self::aws::AwsVariables;
-pub(crate) use self::cache::Tokens;
 use self::impersonation::Impersonation;
 use self::service::{Service, Token};
+pub(crate) use self::tokens::Tokens;
 
 const CLOUD_SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 const STORAGE_SCOPE: &str = "https://www.googleapis.com/auth/devstorage.read_write";
@@ -41,10 +41,9 @@ pub(crate) struct SignIn {
 enum Identity {
     AccessToken(String),
     Credentials(Credentials),
-    /// The machine's own service account. The server is never reached through a proxy.
+    /// The machine's own service account.
     Metadata {
         host: String,
-        direct: Http,
     },
 }
 
@@ -104,7 +103,7 @@ impl SignIn {
         let mut token = match &self.identity {
             Identity::AccessToken(value) => Token::new(value.clone(), None),
             Identity::Credentials(credentials) => credentials.token(&self.context).await?,
-            Identity::Metadata { host, direct } => metadata_token(host, direct).await?,
+            Identity::Metadata { host } => metadata_token(host, &self.context.http).await?,
         };
         if let Some(impersonation) = &self.impersonation {
             token = impersonation.token(&token, STORAGE_SCOPE, &self.context.http).await?;
@@ -134,16 +133,14 @@ impl Identity {
         if let Some(path) = Some(settings.path(GCLOUD_FILE)).filter(|path| path.exists()) {
             return Ok(Self::Credentials(Credentials::File(path)));
         }
-        let transport = Transport::from_environment(settings);
-        Ok(Self::Metadata {
-            host: settings.variable(&["GCE_METADATA_HOST"]).unwrap_or("169.254.169.254".into()),
-            direct: Http::new(Transport { http_proxy: None, https_proxy: None, ..transport })?,
-        })
+        let host = settings.variable(&["GCE_METADATA_HOST"]).unwrap_or("169.254.169.254".into());
+        Ok(Self::Metadata { host })
     }
 }
 
-async fn metadata_token(host: &str, direct: &Http) -> Result<Token> {
-    let service = Service::new(direct, "cannot sign in to Google through the metadata server")
+async fn metadata_token(host: &str, http: &Http) -> Result<Token> {
+    let direct = http.without_proxies()?;
+    let service = Service::new(&direct, "cannot sign in to Google through the metadata server")
         .with_hint(
             "No other credentials were found. Run `gcloud auth application-default login`, or set \
              GOOGLE_APPLICATION_CREDENTIALS.",

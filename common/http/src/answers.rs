@@ -1,0 +1,65 @@
+//! What a response, or the lack of one, means in any cloud, and how it is put in an error.
+
+use std::error::Error as _;
+use std::time::UNIX_EPOCH;
+
+use tflatch_backend::adapter::StoreTime;
+use tflatch_backend::{Error, ErrorKind, Result};
+
+/// The next step when a store cannot be reached.
+pub const UNREACHABLE_HINT: &str = "Check the endpoint, the proxy settings and the network.";
+
+/// Stands for a secret in an error.
+pub const HIDDEN: &str = "(hidden)";
+
+const MAX_EXCERPT_CHARS: usize = 400;
+
+/// Says why a request got no answer. Of the URL it keeps only the host: a query may hold a token.
+pub fn describe(error: reqwest::Error) -> String {
+    let host = error.url().and_then(|url| Some((url.host_str()?, url.port_or_known_default()?)));
+    let host =
+        host.map(|(host, port)| format!("no answer from {host}:{port}: ")).unwrap_or_default();
+    let error = error.without_url();
+    let root = std::iter::successors(error.source(), |cause| (*cause).source()).last();
+    format!("{host}{}", root.map_or_else(|| error.to_string(), ToString::to_string))
+}
+
+/// Whether this status leaves open what became of the request. None of the clouds promises that a
+/// write that ends in a server's error has had no effect, and 499 is a request that was cut off.
+pub fn is_inconclusive(status: u16) -> bool {
+    matches!(status, 408 | 499 | 500 | 502..)
+}
+
+/// Whether this status says that the same request might succeed later.
+pub fn may_pass(status: u16) -> bool {
+    status == 429 || is_inconclusive(status)
+}
+
+/// A service's words without the request's secrets, which it may have quoted.
+pub fn without_secrets(text: &str, secrets: &[impl AsRef<str>]) -> String {
+    let secrets = secrets.iter().map(AsRef::as_ref).filter(|secret| !secret.is_empty());
+    secrets.fold(text.to_owned(), |text, secret| text.replace(secret, HIDDEN))
+}
+
+/// As much of a service's words as belongs in an error. Hide secrets first: this may cut one in two.
+pub fn excerpt(text: &str) -> String {
+    text.trim().chars().take(MAX_EXCERPT_CHARS).collect()
+}
+
+/// For a write that succeeded, but whose response lacks the new version. Reading will show it.
+pub fn unconfirmed(address: &str) -> Error {
+    Error::transient(format!("cannot confirm the write of {address}"))
+        .because("the store's response lacks an ETag")
+        .with_hint("Check whether a proxy removes that header.")
+}
+
+/// The store's clock, from the `Date` header of a response about `address`.
+pub fn store_time(date: Option<&str>, address: &str) -> Result<StoreTime> {
+    let time = date.and_then(|date| httpdate::parse_http_date(date).ok());
+    let elapsed = time.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    elapsed.map(StoreTime::from_unix).ok_or_else(|| {
+        Error::new(ErrorKind::Unsupported, format!("cannot time leases in {address}"))
+            .because("the store's response has no valid Date header")
+            .with_hint("Check whether a proxy removes that header.")
+    })
+}

@@ -1,0 +1,158 @@
+//! The HTTP client, so that proxies, certificates and timeouts work the same way in every cloud.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use reqwest::{Certificate, Client, Proxy};
+use tflatch_backend::adapter::Settings;
+use tflatch_backend::{Error, ErrorKind, Result};
+
+use crate::describe;
+use crate::routes::Routes;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Runs until the response begins, so it must cover uploading one 16 MiB part on a slow line. The
+/// driver gives small requests a shorter deadline.
+const READ_TIMEOUT: Duration = Duration::from_secs(150);
+/// Stock trusts these beside `SSL_CERT_FILE`, whereas for rustls that variable replaces them.
+const SYSTEM_BUNDLES: [&str; 2] =
+    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
+
+/// How to reach the network. Not `Debug`: a proxy's URL may hold a password.
+#[derive(Clone)]
+pub struct Transport {
+    /// The proxy for `http` URLs.
+    pub http_proxy: Option<String>,
+    /// The proxy for `https` URLs.
+    pub https_proxy: Option<String>,
+    /// Hosts to reach directly, separated by commas.
+    pub no_proxy: Option<String>,
+    /// PEM files of certificates to trust beside the system's.
+    pub ca_bundles: Vec<PathBuf>,
+    /// Accept any certificate.
+    pub insecure: bool,
+}
+
+impl Transport {
+    /// As the usual variables say.
+    pub fn from_environment(settings: &Settings<'_>) -> Self {
+        let bundle = settings.variable(&["SSL_CERT_FILE"]).map(|path| settings.path(&path));
+        let hides_system = bundle.is_some() && settings.variable(&["SSL_CERT_DIR"]).is_none();
+        let system = SYSTEM_BUNDLES.iter().filter(|_| hides_system).map(PathBuf::from);
+        let has_content = |path: &PathBuf| path.metadata().is_ok_and(|file| file.len() > 0);
+        Self {
+            http_proxy: settings.variable(&["HTTP_PROXY", "http_proxy"]),
+            https_proxy: settings.variable(&["HTTPS_PROXY", "https_proxy"]),
+            no_proxy: settings.variable(&["NO_PROXY", "no_proxy"]),
+            // Stock passes over a missing or empty file here.
+            ca_bundles: bundle.into_iter().chain(system).filter(has_content).collect(),
+            insecure: false,
+        }
+    }
+
+    fn client(&self, needs_tls: bool) -> Result<Client> {
+        let mut builder = Client::builder()
+            .user_agent(concat!("tflatch/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(CONNECT_TIMEOUT)
+            .read_timeout(READ_TIMEOUT)
+            .redirect(reqwest::redirect::Policy::none())
+            .retry(reqwest::retry::never())
+            // HTTP/2 would put a renewal behind an upload on one connection, and go on using a
+            // connection after a request on it has timed out.
+            .http1_only()
+            .no_proxy()
+            // State bytes must arrive as stored, whatever features another crate has turned on.
+            .no_gzip()
+            .no_deflate()
+            .tls_danger_accept_invalid_certs(self.insecure);
+        let routes = Routes::new(self)?;
+        builder = builder.proxy(Proxy::custom(move |url| routes.proxy_for(url).cloned()));
+        if !needs_tls {
+            builder = builder.tls_certs_only([]);
+        }
+        for bundle in self.ca_bundles.iter().filter(|_| needs_tls) {
+            builder = builder.tls_certs_merge(read_bundle(bundle)?);
+        }
+        builder.build().map_err(|cause| {
+            Error::new(ErrorKind::Invalid, "cannot set up TLS")
+                .because(describe(cause))
+                .with_hint("Install the system's CA certificates, or set SSL_CERT_FILE.")
+        })
+    }
+}
+
+fn read_bundle(path: &Path) -> Result<Vec<Certificate>> {
+    let message = format!("cannot use the CA bundle {}", path.display());
+    let hint = "Name a readable file of PEM certificates.";
+    let pem = std::fs::read(path).map_err(|cause| Error::io(&message, &cause).with_hint(hint))?;
+    Certificate::from_pem_bundle(&pem).ok().filter(|found| !found.is_empty()).ok_or_else(|| {
+        Error::new(ErrorKind::Invalid, &message).because("it holds no certificate").with_hint(hint)
+    })
+}
+
+/// Clients that never retry and never follow a redirect. Cloning is cheap.
+#[derive(Clone)]
+pub struct Http(Arc<Clients>);
+
+struct Clients {
+    transport: Transport,
+    plain: Client,
+    /// Made on first use: loading the system's certificates takes longer than taking a lock.
+    secure: OnceLock<Result<Client>>,
+}
+
+impl Http {
+    /// Checks the proxy settings. Makes no request.
+    pub fn new(transport: Transport) -> Result<Self> {
+        let proxy_needs_tls =
+            transport.http_proxy.as_ref().is_some_and(|url| url.starts_with("https:"));
+        let plain = transport.client(proxy_needs_tls)?;
+        Ok(Self(Arc::new(Clients { transport, plain, secure: OnceLock::new() })))
+    }
+
+    /// For a machine's metadata service. A proxy would ask on behalf of its own machine, and would
+    /// see the credentials.
+    pub fn without_proxies(&self) -> Result<Self> {
+        Self::new(Transport { http_proxy: None, https_proxy: None, ..self.0.transport.clone() })
+    }
+
+    /// The client for this URL.
+    pub fn client(&self, url: &str) -> Result<&Client> {
+        if url.starts_with("http://") {
+            return Ok(&self.0.plain);
+        }
+        self.0.secure.get_or_init(|| self.0.transport.client(true)).as_ref().map_err(Clone::clone)
+    }
+}
+
+impl std::fmt::Debug for Http {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Http").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncReadExt;
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    /// The driver sets no deadline for an upload, since it cannot know how long one should take.
+    #[tokio::test]
+    async fn an_upload_that_is_accepted_and_never_answered_times_out() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}/", listener.local_addr().unwrap());
+        let (http_proxy, https_proxy, no_proxy, ca_bundles, insecure) = Default::default();
+        let transport = Transport { http_proxy, https_proxy, no_proxy, ca_bundles, insecure };
+        let request = Http::new(transport).unwrap().client(&url).unwrap().put(&url);
+        let upload = tokio::spawn(request.body(vec![0; 16 << 20]).send());
+
+        let (mut socket, _) = listener.accept().await.unwrap();
+        socket.read_u8().await.unwrap();
+        tokio::time::pause();
+        let ended = tokio::time::timeout(2 * READ_TIMEOUT, upload).await;
+        assert!(ended.unwrap().unwrap().unwrap_err().is_timeout());
+    }
+}
