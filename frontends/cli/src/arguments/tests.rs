@@ -1,3 +1,6 @@
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;

@@ -7,15 +7,13 @@ use serde_json::{Map, Value, json};
 use tflatch::{Check, Result, Verdict};
 use tflatch_backend::text::escape;
 
-use super::Context;
+use super::{Context, open};
 use crate::ui::table::Table;
-use crate::ui::{BAD, DOUBTFUL, GOOD, HEADING, stderr};
+use crate::ui::{BAD, DOUBTFUL, GOOD, HEADING};
 
 pub(super) async fn run(context: &Context) -> Result<ExitCode> {
     let (config, workspace) = (context.config()?, context.workspace()?);
-    let backend = tflatch::open(&config).await?;
-    backend.warnings().iter().for_each(stderr::warning);
-    let state = backend.state(&workspace)?;
+    let state = open(&config).await?.state(&workspace)?;
     let (options, mut signals) = context.prepare_to_lock(&state)?;
     let checks = signals.during(state.diagnose(&options)).await;
 

@@ -13,6 +13,7 @@ use tflatch_server::{Leftover, Server, Setup, Token};
 use super::Context;
 use crate::arguments::{self, Cli};
 use crate::child::{self, Job, Program, Signals};
+use crate::ui::participants::unlock_command;
 use crate::ui::stderr;
 use crate::variables;
 
@@ -87,8 +88,7 @@ fn report(leftover: &Leftover) {
     const LEFT: &str = "the plugin ended without releasing its exclusive lock on";
     stderr::warning(match leftover {
         Leftover::Kept { state, workspace, id } => {
-            let words = ["tflatch", "force-unlock", "--workspace", workspace, id.as_str()];
-            let command = shell_words::join(words);
+            let command = unlock_command(workspace, id);
             format!("{LEFT} {state}. Check the state, then run: {command}")
         }
         Leftover::Ended { state } => {

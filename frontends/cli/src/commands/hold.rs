@@ -10,6 +10,7 @@ use crate::arguments::{Exec, Lock};
 use crate::child::{self, Job, Program};
 use crate::holds::Inherited;
 use crate::permit::Permit;
+use crate::ui::participants::unlock_command;
 use crate::ui::stderr;
 
 /// Whoever asks for a lock by name must not be left believing in one that is not there.
@@ -38,9 +39,7 @@ pub(super) async fn lock(context: &Context, arguments: &Lock) -> Result<()> {
     };
     if announced.is_ok() && lasting {
         let id = signals.during(lock.leave_locked()).await?;
-        let workspace = context.workspace()?;
-        let command =
-            shell_words::join(["tflatch", "force-unlock", "--workspace", &workspace, id.as_str()]);
+        let command = unlock_command(&context.workspace()?, &id);
         stderr::note(format_args!("locked until someone runs: {command}"));
         return Ok(());
     }

@@ -4,15 +4,14 @@ use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anstyle::Style;
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
-use tflatch::{Backend, Error, LockReport, Mode, Participant, Result};
-use tflatch_backend::text::{escape, format_duration};
+use tflatch::{Backend, Error, LockReport, Participant, Result};
+use tflatch_backend::text::escape;
 
 use super::Context;
 use crate::arguments::Locks;
-use crate::ui::table::Table;
+use crate::ui::participants::{participant_json, table, unlock_command};
 use crate::ui::{self, BAD, DOUBTFUL, HEADING, Output, error_json};
 
 /// Each workspace takes two or three requests in a row.
@@ -88,13 +87,7 @@ impl Workspace {
             lines.extend(table(report, |_| true).lines().map(|line| format!("  {line}")));
             let stale = report.holders.iter().filter(|holder| holder.stale && holder.native);
             lines.extend(stale.filter_map(|holder| holder.id.as_ref()).map(|id| {
-                let command = shell_words::join([
-                    "tflatch",
-                    "force-unlock",
-                    "--workspace",
-                    &name,
-                    &escape(id.as_str()),
-                ]);
+                let command = unlock_command(&name, id);
                 format!("  {DOUBTFUL}If its holder has died, free it with: {command}{DOUBTFUL:#}")
             }));
         }
@@ -178,63 +171,4 @@ impl View {
         }
         json
     }
-}
-
-/// The chosen holders and waiters under a heading; nothing if there are none.
-pub(super) fn table(report: &LockReport, chosen: impl Fn(&Participant) -> bool) -> Table {
-    let holders = report.holders.iter().map(|holder| match (holder.native, holder.mode) {
-        (true, Mode::Shared) => ("group".to_owned(), holder),
-        _ => ("holds".to_owned(), holder),
-    });
-    let waiters =
-        report.queue.iter().zip(1..).map(|(waiter, place)| (format!("waits {place}"), waiter));
-    let mut table = Table::default();
-    for (index, (status, who)) in holders.chain(waiters).filter(|(_, who)| chosen(who)).enumerate()
-    {
-        if index == 0 {
-            table.row(
-                HEADING,
-                ["STATUS", "ID", "MODE", "WHO", "OPERATION", "AGE", "RENEWED", "NOTE"],
-            );
-        }
-        let or_dash =
-            |text: Option<String>| text.filter(|text| !text.is_empty()).unwrap_or("-".into());
-        let note = match (&who.id, who.stale, who.reason.as_str()) {
-            (None, ..) => "unknown holder; only force-unlock --all frees it".to_owned(),
-            (_, true, reason) => format!("probably stale {reason}"),
-            (_, false, reason) => reason.to_owned(),
-        };
-        table.row(
-            if who.stale { DOUBTFUL } else { Style::new() },
-            [
-                &status,
-                &or_dash(who.id.as_ref().map(ToString::to_string)),
-                mode(who),
-                &or_dash(Some(who.who.clone())),
-                &or_dash(Some(who.command())),
-                &or_dash(who.age.map(format_duration)),
-                &or_dash(who.renewed.map(|ago| format!("{} ago", format_duration(ago)))),
-                &note,
-            ],
-        );
-    }
-    table
-}
-
-fn mode(participant: &Participant) -> &'static str {
-    if participant.mode == Mode::Shared { "shared" } else { "exclusive" }
-}
-
-pub(super) fn participant_json(participant: &Participant) -> Value {
-    json!({
-        "id": participant.id,
-        "mode": mode(participant),
-        "native": participant.native,
-        "who": participant.who,
-        "operation": participant.operation,
-        "reason": participant.reason,
-        "age_seconds": participant.age.map(|age| age.as_secs()),
-        "renewed_seconds_ago": participant.renewed.map(|ago| ago.as_secs()),
-        "stale": participant.stale,
-    })
 }

@@ -132,9 +132,7 @@ impl Context {
     }
 
     async fn backend(&self) -> Result<Box<dyn Backend>> {
-        let backend = tflatch::open(&self.config()?).await?;
-        backend.warnings().iter().for_each(stderr::warning);
-        Ok(backend)
+        open(&self.config()?).await
     }
 
     fn workspace(&self) -> Result<String> {
@@ -161,6 +159,13 @@ impl Context {
         let options = variables::lock_options()?.timeout(timeout).interrupt(signals.interrupt());
         Ok((options.on_wait(stderr::waiting(state.address())), signals))
     }
+}
+
+/// Opens a backend, and passes on its warnings.
+pub async fn open(config: &BackendConfig) -> Result<Box<dyn Backend>> {
+    let backend = tflatch::open(config).await?;
+    backend.warnings().iter().for_each(stderr::warning);
+    Ok(backend)
 }
 
 /// Reads and checks a state from a file, or from stdin for `-`.

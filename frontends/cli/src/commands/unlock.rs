@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use tflatch::{ErrorKind, LockId, LockReport, Mode, Participant, Result, State};
 use tflatch_backend::text::escape;
 
-use super::locks::{participant_json, table};
 use crate::arguments::ForceUnlock;
+use crate::ui::participants::{participant_json, table};
 use crate::ui::{self, Output, stderr};
 
 pub(super) async fn run(state: &State, arguments: &ForceUnlock, output: Output) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Talking to people and to scripts. Results go to stdout, and all else to stderr.
 
+pub mod participants;
 pub mod progress;
 pub mod stderr;
 pub mod table;

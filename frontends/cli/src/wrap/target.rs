@@ -4,7 +4,7 @@ use tflatch::{BackendConfig, Error, ErrorKind, Result, State};
 use tflatch_config::Workdir;
 
 use super::invocation::Invocation;
-use crate::ui::stderr;
+use crate::commands;
 
 pub struct Target<'a> {
     pub state: State,
@@ -22,9 +22,7 @@ impl<'a> Target<'a> {
     /// `None` if tflatch has no part in locking that state.
     pub async fn open(invocation: &'a Invocation) -> Result<Option<Self>> {
         let Some(choice) = Choice::read(invocation)? else { return Ok(None) };
-        let backend = tflatch::open(&choice.config).await?;
-        backend.warnings().iter().for_each(stderr::warning);
-        let state = backend.state(&choice.workspace)?;
+        let state = commands::open(&choice.config).await?.state(&choice.workspace)?;
         Ok(state.is_lockable().then_some(Self { state, invocation, choice }))
     }
 
