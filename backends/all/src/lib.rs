@@ -29,6 +29,11 @@
 //!
 //! It needs a Tokio runtime with time and I/O enabled. Each cloud is a Cargo feature, named like
 //! its backend and on by default; `local` is always there.
+//!
+//! # Stability
+//!
+//! Semantic versioning covers what these pages show. It does not cover hidden items, the other
+//! `tflatch-*` crates, or the wording of messages: tell errors apart by their [`ErrorKind`].
 
 pub use tflatch_backend::{
     Backend, BackendConfig, Check, DEFAULT_WORKSPACE, Deletion, Digests, Error, ErrorKind,
@@ -39,10 +44,10 @@ pub use tflatch_backend::{
 
 /// The backend types that [`open`] accepts in this build.
 pub const BACKEND_TYPES: &[&str] = &[
-    #[cfg(feature = "gcs")]
-    "gcs",
     #[cfg(feature = "azurerm")]
     "azurerm",
+    #[cfg(feature = "gcs")]
+    "gcs",
     "local",
     #[cfg(feature = "s3")]
     "s3",
@@ -51,10 +56,10 @@ pub const BACKEND_TYPES: &[&str] = &[
 /// Checks the settings and opens the backend that they describe. Creates nothing.
 pub async fn open(config: &BackendConfig) -> Result<Box<dyn Backend>> {
     match config.kind() {
-        #[cfg(feature = "gcs")]
-        "gcs" => tflatch_gcs::open(config),
         #[cfg(feature = "azurerm")]
         "azurerm" => tflatch_azurerm::open(config),
+        #[cfg(feature = "gcs")]
+        "gcs" => tflatch_gcs::open(config),
         "local" => tflatch_local::open(config),
         #[cfg(feature = "s3")]
         "s3" => tflatch_s3::open(config).await,

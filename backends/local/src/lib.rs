@@ -1,6 +1,6 @@
 //! tflatch's `local` backend, on the files that Terraform and OpenTofu use.
 //!
-//! This crate serves the other tflatch crates. Programs should depend on `tflatch` instead.
+//! This crate is internal, and any release may change it. Only `tflatch` is a stable interface.
 
 mod files;
 mod ledger;

@@ -37,6 +37,8 @@ pub trait MultiState: Send + Sync + sealed::Sealed {
 }
 
 /// A store of states. It has no current workspace: each is opened by name.
+///
+/// Like [`MultiState`], this trait is sealed.
 pub trait Backend: MultiState {
     /// A handle on a workspace's state. Makes no request and creates nothing.
     fn state(&self, workspace: &str) -> Result<State>;
@@ -71,6 +73,7 @@ mod sealed {
 
 impl<A: Adapter> sealed::Sealed for Arc<A> {}
 
+#[doc(hidden)]
 #[async_trait]
 impl<A: Adapter> MultiState for Arc<A> {
     async fn workspaces(&self) -> Result<Workspaces> {
@@ -99,6 +102,7 @@ impl<A: Adapter> MultiState for Arc<A> {
     }
 }
 
+#[doc(hidden)]
 impl<A: Adapter> Backend for Arc<A> {
     fn state(&self, workspace: &str) -> Result<State> {
         Ok(State::new(self.clone(), Workspace::new(workspace)?))

@@ -52,17 +52,20 @@ struct Details {
 
 impl Error {
     /// `message` names the operation and its object, as in "cannot read s3://bucket/key".
+    #[doc(hidden)]
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         let message = escape(&message.to_string());
         Self(Box::new(Details { kind, message, hint: None, setting: None, transient: false }))
     }
 
     /// A failure that may pass. If the request was a write, it may have been applied.
+    #[doc(hidden)]
     pub fn transient(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Unavailable, message).passing()
     }
 
     /// Describes a failed file operation.
+    #[doc(hidden)]
     pub fn io(message: impl fmt::Display, cause: &std::io::Error) -> Self {
         let kind = match cause.kind() {
             std::io::ErrorKind::NotFound => ErrorKind::NotFound,
@@ -84,6 +87,7 @@ impl Error {
 
     /// Appends the cause to the message.
     #[must_use]
+    #[doc(hidden)]
     pub fn because(mut self, cause: impl fmt::Display) -> Self {
         self.0.message = format!("{}: {}", self.0.message, escape(&cause.to_string()));
         self
@@ -91,6 +95,7 @@ impl Error {
 
     /// Sets the next step, as a full sentence.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_hint(mut self, hint: impl fmt::Display) -> Self {
         self.0.hint = Some(escape(&hint.to_string()));
         self

@@ -1,7 +1,10 @@
 //! The traits that every tflatch backend offers, and the driver that runs the lock protocol.
 //!
 //! A backend implements the small traits in [`adapter`]; everything else here is written once on
-//! top of them. Programs should depend on `tflatch`, which re-exports the stable part of this crate.
+//! top of them.
+//!
+//! This crate is internal, and any release may change it. Only `tflatch` is a stable interface. On
+//! a type that it re-exports, a method that only our own crates need is `#[doc(hidden)]`.
 
 pub mod adapter;
 mod backend;

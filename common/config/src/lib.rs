@@ -1,7 +1,7 @@
 //! Finds the backend settings and the workspace of a Terraform or OpenTofu directory, and reads what
 //! the environment tells every front end.
 //!
-//! This crate serves the other tflatch crates. Programs should depend on `tflatch` instead.
+//! This crate is internal, and any release may change it. Only `tflatch` is a stable interface.
 
 mod block;
 mod cache;

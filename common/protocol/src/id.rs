@@ -50,6 +50,7 @@ pub struct Version(String);
 
 impl Version {
     /// Wraps a store's token, such as an ETag or a generation.
+    #[doc(hidden)]
     pub fn new(token: impl Into<String>) -> Self {
         Self(token.into())
     }

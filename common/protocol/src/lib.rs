@@ -4,7 +4,7 @@
 //! takes an [`Event`] and returns an [`Action`], so the driver and a model step the same code.
 //! `docs/protocol.md` explains the design.
 //!
-//! This crate serves the other tflatch crates. Programs should depend on `tflatch` instead.
+//! This crate is internal, and any release may change it. Only `tflatch` is a stable interface.
 
 mod action;
 mod client;

@@ -1,6 +1,6 @@
 //! Serves tflatch's backends to the `http` backend of Terraform and OpenTofu.
 //!
-//! This crate serves the `tflatch` command. Programs should depend on `tflatch` instead.
+//! This crate is internal, and any release may change it. Only `tflatch` is a stable interface.
 
 mod audit;
 mod body;

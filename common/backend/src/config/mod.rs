@@ -65,6 +65,7 @@ impl BackendConfig {
     /// Says that `init` has accepted these settings. One that tflatch does not know then comes from
     /// a newer Terraform, and is a warning instead of an error.
     #[must_use]
+    #[doc(hidden)]
     pub fn vetted_by_init(mut self) -> Self {
         self.vetted = true;
         self

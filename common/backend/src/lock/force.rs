@@ -53,6 +53,7 @@ pub(crate) async fn force_unlock_all(parts: Parts, seen: &LockReport) -> Result<
 
 impl LockReport {
     /// The error for an id that [`find`](Self::find) does not know, on the state at `address`.
+    #[doc(hidden)]
     pub fn not_found(&self, id: &LockId, address: &str) -> Error {
         let error = cannot_free(ErrorKind::NotFound, id, address)
             .because("no holder or waiter has that id");
