@@ -92,8 +92,10 @@ pub struct Common {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run Terraform with the arguments that follow
+    #[command(after_help = "Example:\n  tflatch terraform apply -lock-timeout=10m")]
     Terraform(Tool),
     /// Run OpenTofu with the arguments that follow
+    #[command(after_help = "Example:\n  tflatch tofu apply -lock-timeout=10m")]
     Tofu(Tool),
     /// Show who holds the lock and who waits for it
     #[command(after_help = "Examples:\n  tflatch locks --watch\n  tflatch locks --all --json")]
@@ -133,11 +135,20 @@ pub enum Command {
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(tflatch completions bash)")]
     Completions { shell: clap_complete::Shell },
+    /// Print the man page, or write one for each command into a folder
+    #[command(after_help = "Examples:\n  tflatch man | man -l -\n  \
+        tflatch man ~/.local/share/man/man1")]
+    Man {
+        /// Where to write the pages; it is created if need be
+        #[arg(value_name = "DIR")]
+        folder: Option<PathBuf>,
+    },
 }
 
 /// Clap sees a tool's name only if one of tflatch's own options was put before it.
 #[derive(Args)]
 pub struct Tool {
+    /// As for the tool itself
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     arguments: Vec<OsString>,
 }

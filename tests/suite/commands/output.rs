@@ -21,6 +21,7 @@ pub fn trials() -> Vec<Trial> {
         a_records_text_cannot_drive_the_terminal,
         colours_can_be_forced_and_refused,
         completions_cover_the_commands,
+        each_command_has_a_man_page,
     ])
 }
 
@@ -155,4 +156,28 @@ async fn completions_cover_the_commands((): ()) {
         let script = project.tflatch("completions").arg(shell).output().await.succeeds().stdout;
         assert_mentions(script, &["force-unlock", "repair-digest", "backend-config"]);
     }
+}
+
+async fn each_command_has_a_man_page((): ()) {
+    let project = directory(local::site().await);
+    let json = async |line| -> serde_json::Value {
+        serde_json::from_str(&project.tflatch(line).output().await.succeeds().stdout).unwrap()
+    };
+    let read = |path: &str| std::fs::read_to_string(project.path(path)).unwrap();
+    let written = json("man share/man1 --json").await;
+    let files = written["files"].as_array().unwrap();
+    assert_eq!(files.len(), std::fs::read_dir(project.path("share/man1")).unwrap().count());
+
+    let main = project.tflatch("man").output().await.succeeds().stdout;
+    assert_eq!(main, read(files[0].as_str().unwrap()));
+    assert_eq!(main, json("man --json").await["page"]);
+    assert_mentions(&main, &[env!("CARGO_PKG_VERSION"), ".SH ENVIRONMENT\n.nf\nTFLATCH_LOCK"]);
+    let references = main.lines().filter_map(|line| line.strip_suffix("(1)"));
+    let pages = references.map(|name| read(&format!("share/man1/{}.1", name.replace('\\', ""))));
+    assert!(pages.filter(|page| page.contains(".SH EXAMPLE")).count() > 10);
+
+    assert_mentions(read("share/man1/tflatch-state-push.1"), &["tflatch state push", "chdir"]);
+    assert!(!read("share/man1/tflatch-tofu.1").contains("chdir"));
+    let refusal = project.tflatch("man share/man1/tflatch.1").output().await.exits(1).stderr;
+    assert_mentions(refusal, &["cannot write man pages to share/man1/tflatch.1", "Name a folder"]);
 }

@@ -4,6 +4,7 @@ mod doctor;
 mod external;
 mod hold;
 mod locks;
+mod manual;
 mod serve;
 mod state;
 pub mod unlock;
@@ -14,8 +15,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{CommandFactory, Parser};
-use serde_json::json;
+use clap::Parser;
 use tflatch::{Backend, BackendConfig, Error, ErrorKind, LockOptions, Result, State};
 use tflatch_config::Workdir;
 use tokio::runtime::Builder;
@@ -91,20 +91,14 @@ async fn dispatch(command: Command, context: Context) -> Result<ExitCode> {
         Command::State(command) => state::run(&context, command).await.map(succeeded),
         Command::Doctor => doctor::run(&context).await,
         Command::Serve(arguments) => serve::run(&context, &arguments).await.map(succeeded),
-        Command::Completions { shell } => completions(shell, output).map(succeeded),
+        Command::Completions { shell } => manual::completions(shell, output).map(succeeded),
+        Command::Man { folder } => manual::man(folder.as_deref(), output).map(succeeded),
         Command::Terraform(_) | Command::Tofu(_) => Err(Error::new(
             ErrorKind::Invalid,
             "tflatch's own options do not apply to a wrapped tool",
         )
         .with_hint("Put the tool's name first, and its own options after that.")),
     }
-}
-
-fn completions(shell: clap_complete::Shell, output: Output) -> Result<()> {
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "tflatch", &mut script);
-    let script = String::from_utf8_lossy(&script);
-    output.result(script.trim_end(), json!({ "script": script }))
 }
 
 /// What every command starts from.
