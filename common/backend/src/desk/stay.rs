@@ -61,7 +61,6 @@ pub(super) struct Stay {
     asking: Vec<Reply<Duration>>,
     since: Instant,
     until: Instant,
-    has_asked_before: bool,
 }
 
 impl Stay {
@@ -72,8 +71,8 @@ impl Stay {
         inbox: mpsc::UnboundedReceiver<Call>,
     ) -> Self {
         let (since, asking) = (Instant::now(), Vec::new());
-        let until = since + Ask::patience(false);
-        Self { rules, purpose, holds, inbox, asking, since, until, has_asked_before: false }
+        let until = since + Ask::patience(Duration::ZERO);
+        Self { rules, purpose, holds, inbox, asking, since, until }
     }
 
     pub(super) async fn run(mut self, state: State, id: LockId, door: Arc<Mutex<()>>) {
@@ -137,8 +136,7 @@ impl Stay {
             let refusal = situation.borrow().clone().filter(|wait| !wait.paused);
             if let Some(wait) = refusal.filter(|_| !self.asking.is_empty()) {
                 self.refuse(&Denial::Held(wait));
-                let is_repeat = std::mem::replace(&mut self.has_asked_before, true);
-                self.until = Instant::now() + Ask::patience(is_repeat);
+                self.until = Instant::now() + Ask::patience(self.since.elapsed());
             }
         };
         leave.stop();

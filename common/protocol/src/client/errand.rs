@@ -73,17 +73,12 @@ pub enum Ask {
 }
 
 impl Ask {
-    /// How long a waiter keeps its place after a refusal.
+    /// How long a waiter that first asked this long ago keeps its place after a refusal.
     ///
-    /// Stock asks again after one second if it is going to wait at all, and then up to 16 seconds
-    /// apart. The rest is for the store's clock and for slow requests.
-    pub fn patience(has_asked_before: bool) -> Duration {
-        Self::patience_after(if has_asked_before { Duration::MAX } else { Duration::ZERO })
-    }
-
-    /// The same, for one that first asked this long ago. Stock's pauses grow as it waits, so this
-    /// does not depend on how often a request was repeated on its way.
-    pub fn patience_after(waited: Duration) -> Duration {
+    /// Stock asks again after one second if it is going to wait at all, and doubles that up to 16.
+    /// The rest is for the store's clock and for slow requests. To count requests instead would take
+    /// a repeated one for a sign of waiting.
+    pub fn patience(waited: Duration) -> Duration {
         const LEAST: Duration = Duration::from_secs(4);
         const MOST: Duration = Duration::from_secs(20);
         LEAST.saturating_add(waited.saturating_mul(2)).min(MOST)

@@ -28,7 +28,10 @@ impl Client {
         if let Some(Failure::Locked(blocker)) = &mut client.failure {
             *blocker = anonymous(blocker);
         }
-        client.visit.iter_mut().for_each(|visit| visit.forget_descriptions());
+        if let Some(visit) = &mut client.visit {
+            visit.forget_descriptions();
+            client.lease = None;
+        }
 
         let is_writing = matches!(self.awaiting, Awaiting::LedgerWrite(_));
         if !is_writing && !self.ledger_in_doubt && !self.pacing.suspects_throttling() {

@@ -304,6 +304,9 @@ impl Client {
         self.ledger_in_doubt &= self.ledger_version == over;
         self.pacing.read_ledger(self.ledger_version == over);
         self.ledger_version.clone_from(&over);
+        if let Some(visit) = &self.visit {
+            self.lease = visit.lease(&stored);
+        }
 
         let mut ledger = stored.clone();
         ledger.stretch(self.crowded_lease(&stored));

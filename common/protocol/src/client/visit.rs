@@ -71,6 +71,13 @@ impl Visit {
         }
     }
 
+    /// The lease of the first of its guests that waits. It paces the visit's retries, as a client's own does.
+    pub(super) fn lease(&self, ledger: &Ledger) -> Option<Lease> {
+        let asking = self.errands.iter().filter(|errand| errand.ask != Ask::Unlock);
+        let mut listed = asking.filter_map(|errand| ledger.entry(&errand.id));
+        listed.find(|entry| !entry.is_holding_guest()).map(|entry| entry.lease)
+    }
+
     /// For [`Client::essence`].
     pub(super) fn forget_descriptions(&mut self) {
         self.tenant = None;
@@ -204,7 +211,8 @@ impl Client {
     }
 
     fn patience(&self, waited: Duration) -> Lease {
-        Lease::new(self.store_now, Ask::patience_after(waited) + self.request.write_interval)
+        // A grant takes two writes.
+        Lease::new(self.store_now, Ask::patience(waited) + 2 * self.request.write_interval)
     }
 
     /// Takes the answers from a ledger that is known to have been stored.

@@ -84,7 +84,7 @@ impl Ledger {
     }
 
     /// The id in the tenant's native locks.
-    pub(crate) fn tenancy(&self) -> Option<&LockId> {
+    pub fn tenancy(&self) -> Option<&LockId> {
         self.tenant.as_ref()?.attempt()
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tflatch_protocol::{Action, Answer, Ask, Errand, Failure, Goal, NativeOp, Style};
+use tflatch_protocol::{Action, Answer, Errand, Failure, Goal, NativeOp, Style};
 
 use crate::site::{LEASE, Site, is_granted, lock, unlock};
 
@@ -123,7 +123,7 @@ fn one_that_asks_only_once_blocks_for_four_seconds_however_often_it_is_repeated(
     let mut site = Site::new(&[Style::Record]);
     site.grant("r1");
     (0..3).for_each(|_| drop(site.refuse("w")));
-    site.wait(Ask::patience(false).as_secs() - 1);
+    site.wait(3);
     site.refuse("r2");
     site.wait(1);
     site.grant("r2");
