@@ -12,19 +12,26 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::history::{Event, who};
 use crate::machine::Machine;
 use crate::plan::{PATIENT, Role, secs};
-use crate::stock;
-use crate::store::{decode_state, encode_state};
-use crate::world::Ending;
+use crate::store::{Held, decode_state, encode_state};
+use crate::world::{Ending, World};
+use crate::{guests, stock};
 
 /// How often the janitor and the latecomer look at the world.
 const GLANCE: Duration = Duration::from_secs(3);
 
 pub async fn main(machine: Arc<Machine>) -> Ending {
     let client = Client { state: machine.state(DEFAULT_WORKSPACE).unwrap(), machine };
-    let machine = &client.machine;
-    let outlives_others = matches!(machine.client().role, Role::Janitor | Role::Latecomer);
-    let limit = PATIENT * if outlives_others { 4 } else { 2 };
-    let Ok(outcome) = timeout(limit, on_host(machine.clone(), client.act())).await else {
+    within_reason(&client.machine, client.act()).await
+}
+
+/// Runs all that a client does, and tells how it ended.
+pub async fn within_reason(machine: &Arc<Machine>, act: impl Future<Output = Outcome>) -> Ending {
+    let limit = match machine.client().role {
+        Role::Janitor | Role::Latecomer => PATIENT * 4,
+        Role::Rack => PATIENT * 3,
+        _ => PATIENT * 2,
+    };
+    let Ok(outcome) = timeout(limit, on_host(machine.clone(), act)).await else {
         machine.record(Event::Hung).await;
         return Ending::Abrupt;
     };
@@ -43,7 +50,20 @@ struct Client {
     state: State,
 }
 
-type Outcome<T = ()> = Result<T, ErrorKind>;
+pub type Outcome<T = ()> = Result<T, ErrorKind>;
+
+pub fn options(machine: &Machine) -> LockOptions {
+    let options = LockOptions::new().who(who(machine.index));
+    match machine.plan.pauses_often {
+        true => options.pause_every(secs(2)).pause_length(secs(2)).pause_drain(secs(3)),
+        false => options,
+    }
+}
+
+pub async fn counter(reader: Result<Option<StateReader>>) -> Result<u64> {
+    let Some(reader) = reader? else { return Ok(0) };
+    Ok(decode_state(&reader.bytes().await?).map_or(0, |(counter, _)| counter))
+}
 
 impl Client {
     async fn act(&self) -> Outcome {
@@ -56,6 +76,11 @@ impl Client {
                 stock::apply(&self.machine, self.machine.client().timeout).await;
                 Ok(())
             }
+            Role::Rack => {
+                guests::host(&self.machine).await;
+                Ok(())
+            }
+            Role::GuestReader | Role::GuestWriter | Role::Replica => unreachable!("it lodges"),
             Role::Meddler => self.meddle().await.map_err(|error| error.kind()),
             Role::Janitor => {
                 self.clear_up().await;
@@ -117,12 +142,7 @@ impl Client {
                 interrupt.stop();
             });
         }
-        let options = LockOptions::new().who(who(self.machine.index)).interrupt(interrupt);
-        let options = options.timeout(client.timeout).lease(client.lease);
-        match self.machine.plan.pauses_often {
-            true => options.pause_every(secs(2)).pause_length(secs(2)).pause_drain(secs(3)),
-            false => options,
-        }
+        options(&self.machine).interrupt(interrupt).timeout(client.timeout).lease(client.lease)
     }
 
     async fn granted<T>(&self, lock: Result<T>) -> Outcome<T> {
@@ -134,10 +154,7 @@ impl Client {
     }
 
     async fn counter(&self, reader: Result<Option<StateReader>>) -> Result<u64> {
-        let counter = match reader? {
-            Some(reader) => decode_state(&reader.bytes().await?).unwrap_or(0),
-            None => 0,
-        };
+        let counter = counter(reader).await?;
         self.machine.record(Event::Read(counter)).await;
         Ok(counter)
     }
@@ -172,13 +189,20 @@ impl Client {
         let mut glances = 0;
         while !self.machine.in_world(|world| world.is_down_to(1)).await {
             match self.machine.in_world(|world| world.abandoned_lock()).await {
-                Some(held) if (held.shared || held.late) && glances < FORBEARANCE => glances += 1,
+                Some(held) if self.may_go_by_itself(&held).await && glances < FORBEARANCE => {
+                    glances += 1
+                }
                 // If this fails, the lock is still there at the next glance.
                 Some(held) => drop(self.free(held.id).await),
                 None => glances = 0,
             }
             sleep(GLANCE).await;
         }
+    }
+
+    async fn may_go_by_itself(&self, held: &Held) -> bool {
+        let is_left_over = |world: &mut World| held.for_guest && !world.is_tenancy(&held.id);
+        held.shared || held.late && !held.for_guest || self.machine.in_world(is_left_over).await
     }
 
     /// Stock that died between taking a lease and describing it leaves a lock without an id.

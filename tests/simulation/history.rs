@@ -89,7 +89,8 @@ impl fmt::Display for Record {
                 let queue = entries.split_off(ledger.holders().count()).join(", ");
                 let group = ledger.group.as_ref().map_or("none", |group| group.id.as_str());
                 let (holders, closers) = (entries.join(", "), ledger.closing.len());
-                write!(f, "Ledger [{holders}] queue [{queue}] group {group:.8} closers {closers}")
+                write!(f, "Ledger [{holders}] queue [{queue}] group {group:.8} closers {closers}")?;
+                ledger.tenant.iter().try_for_each(|t| write!(f, " tenant {}", client_named(&t.who)))
             }
             event => write!(f, "{event:?}"),
         }

@@ -1,12 +1,11 @@
 //! One client's machine: its clocks, its luck, and what befalls it.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use fastrand::Rng;
 use tflatch_backend::Host;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
 use crate::history::Event;
@@ -16,10 +15,17 @@ use crate::world::{Ending, Stop, World};
 pub struct Machine {
     pub index: usize,
     pub plan: Arc<Plan>,
-    world: Arc<Mutex<World>>,
-    booted: Instant,
+    runner: Arc<Runner>,
     local: Mutex<Local>,
-    crashed: AtomicBool,
+    crashed: watch::Sender<bool>,
+}
+
+/// What the machines in one runtime share.
+struct Runner {
+    world: Arc<Mutex<World>>,
+    /// The true time at `booted`.
+    started: Duration,
+    booted: Instant,
     stopped: Notify,
     resumed: Notify,
 }
@@ -31,29 +37,35 @@ pub struct Local {
     pub steps: u32,
     /// Time that the monotonic clock did not count.
     slept: Duration,
+    /// A lodger cannot stop the clock that it shares, so its requests stall until this time instead.
+    stalls_until: Duration,
     skew: i64,
 }
 
 impl Machine {
     /// Call it in the machine's own runtime.
     pub fn boot(index: usize, plan: Arc<Plan>, world: Arc<Mutex<World>>) -> Arc<Self> {
+        let (started, booted) = (plan.clients[index].arrives, Instant::now());
+        let (stopped, resumed) = Default::default();
+        Self::on(Arc::new(Runner { world, started, booted, stopped, resumed }), index, plan)
+    }
+
+    /// Another machine in this one's runtime.
+    pub fn lodger(&self, index: usize) -> Arc<Self> {
+        Self::on(self.runner.clone(), index, self.plan.clone())
+    }
+
+    fn on(runner: Arc<Runner>, index: usize, plan: Arc<Plan>) -> Arc<Self> {
         let rng = Rng::with_seed(Rng::with_seed(!plan.seed).u64(..) ^ ((index as u64) << 32));
-        let skew = plan.clients[index].skew;
-        let machine = Arc::new(Self {
-            index,
-            plan,
-            world,
-            booted: Instant::now(),
-            local: Mutex::new(Local { rng, failures: 0, steps: 0, slept: Duration::ZERO, skew }),
-            crashed: AtomicBool::new(false),
-            stopped: Notify::new(),
-            resumed: Notify::new(),
-        });
+        let (skew, (failures, steps, slept, stalls_until)) =
+            (plan.clients[index].skew, Default::default());
+        let local = Mutex::new(Local { rng, failures, steps, slept, stalls_until, skew });
+        let machine = Arc::new(Self { index, plan, runner, local, crashed: Default::default() });
         for &(trigger, mishap) in &machine.client().mishaps {
             if let Trigger::After(delay) = trigger {
                 let machine = machine.clone();
                 tokio::spawn(async move {
-                    sleep(delay).await;
+                    sleep(machine.client().arrives - machine.runner.started + delay).await;
                     machine.suffer(mishap).await;
                 });
             }
@@ -76,30 +88,57 @@ impl Machine {
 
     /// The true time, which no client can see.
     pub fn now(&self) -> Duration {
-        self.client().arrives + self.booted.elapsed() + self.local().slept
+        self.runner.started + self.runner.booted.elapsed() + self.local().slept
     }
 
     /// Lets the machine's tasks run until one of them has to wait for the world.
     pub async fn run(&self) -> Stop {
-        self.resumed.notify_waiters();
-        self.stopped.notified().await;
-        match self.crashed.load(Ordering::Relaxed) {
+        self.runner.resumed.notify_waiters();
+        self.runner.stopped.notified().await;
+        match self.has_crashed() {
             true => Stop::Ended(Ending::Abrupt),
             false => Stop::NeedsWorld(self.now()),
         }
     }
 
-    /// Acts on the world, once that has caught up with this machine.
+    pub fn has_crashed(&self) -> bool {
+        *self.crashed.borrow()
+    }
+
+    /// For a lodger: `None` as soon as it has crashed.
+    pub async fn while_alive<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let mut crashed = self.crashed.subscribe();
+        tokio::select! {
+            biased;
+            _ = crashed.wait_for(|crashed| *crashed) => None,
+            done = work => Some(done),
+        }
+    }
+
+    /// For a lodger, whose end is not that of a process.
+    pub async fn end(&self, ending: Ending) {
+        self.reach_world(|world| world.end(self.index, ending)).await;
+    }
+
+    /// Acts on the world, once that has caught up with this machine. The dead never do.
     pub async fn in_world<T>(&self, act: impl FnOnce(&mut World) -> T) -> T {
+        let is_over = |world: &World| self.has_crashed() || world.endings[self.index].is_some();
+        match self.reach_world(|world| (!is_over(world)).then(|| act(world))).await {
+            Some(result) => result,
+            None => std::future::pending().await,
+        }
+    }
+
+    async fn reach_world<T>(&self, act: impl FnOnce(&mut World) -> T) -> T {
         loop {
-            if !self.crashed.load(Ordering::Relaxed) {
-                let mut world = self.world.lock().unwrap();
+            {
+                let mut world = self.runner.world.lock().unwrap();
                 if world.reach(self.now()) {
                     return act(&mut world);
                 }
             }
-            self.stopped.notify_one();
-            self.resumed.notified().await;
+            self.runner.stopped.notify_one();
+            self.runner.resumed.notified().await;
         }
     }
 
@@ -114,15 +153,23 @@ impl Machine {
         for &(_, mishap) in self.client().mishaps.iter().filter(|(trigger, _)| *trigger == step) {
             self.suffer(mishap).await;
         }
+        let stalls_until = self.local().stalls_until;
+        if stalls_until > self.now() {
+            sleep(stalls_until - self.now()).await;
+        }
     }
 
     async fn suffer(&self, mishap: Mishap) {
         self.record(Event::Mishap(mishap)).await;
         match mishap {
             Mishap::Crash => {
-                self.crashed.store(true, Ordering::Relaxed);
-                self.stopped.notify_one();
+                self.crashed.send_replace(true);
+                self.runner.stopped.notify_one();
                 std::future::pending().await
+            }
+            Mishap::Pause(length) | Mishap::Suspend(length) if self.client().role.lodges() => {
+                let until = self.now() + length;
+                self.local().stalls_until = until;
             }
             Mishap::Pause(length) => tokio::time::advance(length).await,
             Mishap::Suspend(length) => self.local().slept += length,

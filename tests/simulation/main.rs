@@ -1,4 +1,5 @@
-//! The shipped lock driver on virtual time, against a simulated store, network and stock clients.
+//! The shipped lock driver and the server's desks on virtual time, against a simulated store, network and
+//! stock clients.
 //!
 //! A seed decides a whole run, and the promises are checked on its recorded history.
 //!
@@ -12,6 +13,7 @@
 mod adapter;
 mod check;
 mod clients;
+mod guests;
 mod history;
 mod machine;
 mod network;

@@ -80,7 +80,7 @@ impl Machine {
         }
     }
 
-    fn draw_fault(&self, is_write: bool) -> Option<Fault> {
+    pub fn draw_fault(&self, is_write: bool) -> Option<Fault> {
         let (client, now) = (self.client(), self.now());
         if client.lost_requests.contains(&(self.local().steps / 3)) {
             return Some(Fault::Before(Answer::Silence));
@@ -130,7 +130,7 @@ impl Machine {
     }
 
     /// From within the next request to long after the sender has gone.
-    fn lateness(&self) -> Duration {
+    pub fn lateness(&self) -> Duration {
         let most = self.local().rng.choice([self.plan.latency * 8, secs(2), secs(10), secs(90)]);
         self.up_to(most.unwrap())
     }

@@ -24,6 +24,8 @@ pub struct Plan {
     /// Whether readers pause for stock every few seconds, instead of every ten minutes.
     pub pauses_often: bool,
     pub clients: Vec<ClientPlan>,
+    /// Of the server that guests ask. The lease of each is the maximum age of the holds that it grants.
+    pub replicas: Vec<ClientPlan>,
 }
 
 impl Plan {
@@ -38,7 +40,8 @@ impl Plan {
             write_interval: Duration::ZERO,
             clock: secs(1_800_000_000) + millis(seed % 1000),
         };
-        Self { seed, store, latency: millis(25), pauses_often: false, clients }
+        let replicas = vec![ClientPlan::new(Role::Replica, secs(0), secs(0)); 2];
+        Self { seed, store, latency: millis(25), pauses_often: false, clients, replicas }
     }
 }
 
@@ -85,12 +88,35 @@ pub enum Role {
     Wrapped,
     /// Stock by itself.
     Stock,
+    /// A plan by stock through its http backend.
+    GuestReader,
+    /// An apply by stock through its http backend.
+    GuestWriter,
+    /// One process of the server that guests ask.
+    Replica,
+    /// Runs the replicas and their guests, and does nothing itself.
+    Rack,
     /// Force-unlocks somebody at random, dead or alive.
     Meddler,
     /// Force-unlocks the locks that the promises leave to a person, and no others.
     Janitor,
     /// A writer that comes when all is over, and must find nothing in its way for long.
     Latecomer,
+}
+
+impl Role {
+    pub fn reads(self) -> bool {
+        matches!(self, Self::Reader | Self::GuestReader)
+    }
+
+    pub fn is_guest(self) -> bool {
+        matches!(self, Self::GuestReader | Self::GuestWriter)
+    }
+
+    /// Whether it runs in the process of the [`Rack`](Self::Rack).
+    pub fn lodges(self) -> bool {
+        self.is_guest() || self == Self::Replica
+    }
 }
 
 /// One process, on a machine of its own, that asks for the lock once.

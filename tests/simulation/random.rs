@@ -41,7 +41,17 @@ pub fn plan(seed: u64) -> Plan {
         let arrives = dice.up_to(mix.arrivals + secs(2));
         clients.push(ClientPlan { role: Role::Meddler, arrives, ..dice.client(&mix) });
     }
-    Plan { seed, store, latency, pauses_often: dice.percent(15), clients }
+    let pauses_often = dice.percent(15);
+    let guests = dice.pick(&[0, 0, 0, 50, 100]);
+    for client in &mut clients {
+        client.role = match (client.role, dice.percent(guests)) {
+            (Role::Reader, true) => Role::GuestReader,
+            (Role::Writer, true) => Role::GuestWriter,
+            (role, _) => role,
+        };
+    }
+    let replicas = (0..dice.0.u8(2..4)).map(|_| dice.replica(&mix)).collect();
+    Plan { seed, store, latency, pauses_often, clients, replicas }
 }
 
 /// The shortest lease that this many clients can be expected to keep.
@@ -118,6 +128,11 @@ impl Dice {
             partition: partition_starts..partition_starts + partition,
             mishaps: (0..mishaps).map(|_| self.mishap(mix)).collect(),
         }
+    }
+
+    fn replica(&mut self, mix: &Mix) -> ClientPlan {
+        let lease = secs(self.pick(&[5, 30, 60]));
+        ClientPlan { role: Role::Replica, arrives: secs(0), lease, ..self.client(mix) }
     }
 
     /// Often about as long as a lease, and sometimes longer than a client retries.

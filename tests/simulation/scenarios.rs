@@ -22,7 +22,8 @@ fn granted_at(facts: &Facts, life: &Life) -> Duration {
 }
 
 fn assert_all_succeeded(facts: &Facts) {
-    for life in facts.lives.iter().filter(|life| !life.forces()) {
+    let serves = |life: &Life| matches!(life.plan.role, Role::Replica | Role::Rack);
+    for life in facts.lives.iter().filter(|life| !life.forces() && !serves(life)) {
         assert_eq!(life.released, Some(Ok(())), "seed {}, client {}", facts.plan.seed, life.index);
     }
 }
@@ -225,4 +226,70 @@ fn no_single_timeout_fails_a_write() {
         });
     }
     assert!(timeouts > 0);
+}
+
+#[test]
+fn guests_keep_their_order_through_two_replicas_while_they_ask_16_seconds_apart() {
+    use Role::{GuestReader, GuestWriter, Reader};
+    let roles = [GuestReader, GuestReader, GuestWriter, GuestReader, Reader, GuestWriter];
+    let client = |(role, place): (_, u64)| ClientPlan::new(role, secs(3 * place), secs(40));
+    let clients: Vec<_> = roles.into_iter().zip(0..).map(client).collect();
+    for seed in 0..crate::rounds(1) {
+        let plans = Layout::ALL.map(|layout| Plan::calm(seed, layout, clients.clone()));
+        for plan in [limited(plans[0].clone())].into_iter().chain(plans) {
+            simulate(plan, |facts| {
+                assert_all_succeeded(facts);
+                let [a, b, c, d, e, f] =
+                    [0, 1, 2, 3, 4, 5].map(|i| granted_at(facts, &facts.lives[i]));
+                assert!(
+                    a.max(b) < secs(10) && b < c && c < d.min(e) && d.max(e) < f,
+                    "seed {seed}"
+                );
+                assert!(facts.evictions.is_empty() && d.abs_diff(e) < secs(20), "seed {seed}");
+            });
+        }
+    }
+}
+
+#[test]
+fn a_crowd_of_guests_shares_its_writes() {
+    let guest = ClientPlan::new(Role::GuestReader, secs(0), secs(30));
+    let guests = vec![ClientPlan { timeout: secs(0), ..guest }; 200];
+    let plan = |layout| Plan::calm(0, layout, guests.clone());
+    let plans = Layout::ALL.map(|layout| (plan(layout), secs(2)));
+    for (plan, bound) in plans.into_iter().chain([(limited(plan(Layout::OneRecord)), secs(15))]) {
+        simulate(plan, |facts| {
+            assert_all_succeeded(facts);
+            let all_in =
+                facts.lives[..200].iter().map(|life| granted_at(facts, life)).max().unwrap();
+            println!(
+                "200 guests were in after {all_in:?}, and all took {} writes",
+                facts.ledgers.len()
+            );
+            assert!(all_in < bound && facts.ledgers.len() < 40);
+        });
+    }
+}
+
+/// Whatever the first replica was doing, the guest's repeat through the other finishes it.
+#[test]
+fn a_replica_that_dies_fails_no_guest() {
+    for layout in Layout::ALL {
+        for role in [Role::GuestReader, Role::GuestWriter] {
+            let mut deaths = 0;
+            for (seed, request) in
+                (0..3).flat_map(|seed| (0..20).map(move |request| (seed, request)))
+            {
+                let mut plan =
+                    Plan::calm(seed, layout, vec![ClientPlan::new(role, secs(0), secs(1))]);
+                plan.replicas[0].mishaps = vec![(Trigger::Step(3 * request + 1), Mishap::Crash)];
+                simulate(plan, |facts| {
+                    assert_all_succeeded(facts);
+                    assert_ne!(facts.lives[0].wrote.map(|wrote| wrote.is_ok()), Some(false));
+                    deaths += u32::from(facts.lives[1].crashed);
+                });
+            }
+            assert!(deaths >= 10, "{deaths} deaths on {layout:?}");
+        }
+    }
 }

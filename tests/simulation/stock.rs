@@ -105,7 +105,8 @@ impl Stock<'_> {
     /// Only the lock stands between this write and a lost update.
     async fn increment(&self) -> bool {
         let Reply::State(state) = self.send(Request::ReadState).await else { unreachable!() };
-        let counter = state.and_then(|(bytes, _)| decode_state(&bytes)).unwrap_or(0);
+        let counter =
+            state.and_then(|(bytes, _)| decode_state(&bytes)).map_or(0, |(counter, _)| counter);
         self.machine.record(Event::Read(counter)).await;
         sleep(self.machine.client().holds).await;
         let bytes = encode_state(counter + 1, self.machine.index);

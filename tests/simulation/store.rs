@@ -8,7 +8,7 @@ use bytes::Bytes;
 use tflatch_backend::adapter::{Holder, Ledger, LedgerRead, NativeState, StoreTime, Written};
 use tflatch_backend::{LockId, LockInfo, Version};
 
-use crate::history::{Event, Unlock};
+use crate::history::{Event, Unlock, client_named};
 use crate::plan::{Layout, StorePlan, secs};
 
 /// What must be stored for a write to take effect.
@@ -112,12 +112,14 @@ impl Reply {
 
 /// A state is a counter and the name of its writer, so that no two writes are alike.
 pub fn encode_state(counter: u64, writer: usize) -> Bytes {
-    format!("{counter} by {writer}").into()
+    format!(r#"{{"serial":{counter},"by":{writer},"lineage":"simulated"}}"#).into()
 }
 
-/// `None` for an empty state.
-pub fn decode_state(bytes: &[u8]) -> Option<u64> {
-    std::str::from_utf8(bytes).ok()?.split_once(" by ")?.0.parse().ok()
+/// The counter and its writer. `None` for an empty state.
+pub fn decode_state(bytes: &[u8]) -> Option<(u64, usize)> {
+    let fields = std::str::from_utf8(bytes).ok()?.strip_prefix(r#"{"serial":"#)?;
+    let (counter, rest) = fields.split_once(r#","by":"#)?;
+    counter.parse().ok().zip(rest.split_once(',')?.0.parse().ok())
 }
 
 /// Where a request came from, for the history.
@@ -134,6 +136,8 @@ pub struct Held {
     pub id: LockId,
     pub taken_by: usize,
     pub shared: bool,
+    /// Whether a replica took it for a guest writer, which then counts as its taker.
+    pub for_guest: bool,
     /// Whether the request that took it was delayed.
     pub late: bool,
 }
@@ -184,6 +188,10 @@ impl Store {
 
     pub fn ledger(&self) -> Option<&Ledger> {
         self.decoded.as_deref()
+    }
+
+    pub fn has_state(&self) -> bool {
+        self.state.as_ref().is_some_and(|(bytes, _)| !bytes.is_empty())
     }
 
     pub fn serve(
@@ -256,7 +264,7 @@ impl Store {
             let record = self.records[0].take().and_then(|blob| blob.record);
             self.records[0] = Some(Holder::new(record, version.clone()));
         }
-        Ok((version, Some(Event::StateStored(decode_state(bytes)))))
+        Ok((version, Some(Event::StateStored(decode_state(bytes).map(|(counter, _)| counter)))))
     }
 
     fn create_lock(&mut self, lock: usize, record: &LockInfo, sender: Sender) -> Outcome {
@@ -281,7 +289,7 @@ impl Store {
         if id.is_some() && self.lease() != id {
             return Reply::WrongLease;
         }
-        let has_bytes = self.state.as_ref().is_some_and(|(bytes, _)| !bytes.is_empty());
+        let has_bytes = self.has_state();
         Reply::Lock(match self.records[0].clone() {
             blob if self.lease().is_some() => blob.into(),
             Some(Holder { record: Some(record), version, .. }) if has_bytes => {
@@ -342,9 +350,12 @@ impl Store {
 
     fn hold(&mut self, lock: usize, id: &LockId, sender: Sender) -> Option<Event> {
         let record = self.records[lock].as_ref().and_then(|holder| holder.record.as_ref());
-        let shared = record.is_some_and(|record| record.id == *id && record.is_shared());
-        self.held[lock] =
-            Some(Held { id: id.clone(), taken_by: sender.client, shared, late: sender.delayed });
+        let record = record.filter(|record| record.id == *id);
+        let shared = record.is_some_and(LockInfo::is_shared);
+        let writer = record.filter(|_| !shared).map(|record| client_named(&record.who));
+        let taken_by = writer.unwrap_or(sender.client);
+        let (for_guest, late) = (taken_by != sender.client, sender.delayed);
+        self.held[lock] = Some(Held { id: id.clone(), taken_by, shared, for_guest, late });
         Some(Event::Locked { lock, id: id.clone(), shared })
     }
 

@@ -5,13 +5,13 @@ use std::fmt;
 
 use tflatch_backend::ErrorKind;
 
-use crate::check::Facts;
+use crate::check::{Facts, Life};
 use crate::history::Event;
 use crate::network::{Answer, FAULTS, Fault};
 use crate::plan::{Layout, Mishap, Role};
 
 /// What every sweep must have met, besides each fault and each layout.
-const EXPECTED: [&str; 24] = [
+const EXPECTED: [&str; 28] = [
     "runs with 25 to 64 clients",
     "runs without a state",
     "runs with blind deletes",
@@ -20,6 +20,10 @@ const EXPECTED: [&str; 24] = [
     "grants to Writer",
     "grants to Wrapped",
     "grants to Stock",
+    "grants to GuestReader",
+    "grants to GuestWriter",
+    "guests that joined in one write with another",
+    "replicas that crashed",
     "refusals as Locked",
     "refusals as Interrupted",
     "refusals as Unavailable",
@@ -44,9 +48,12 @@ pub struct Totals(BTreeMap<String, u64>);
 impl Totals {
     pub fn add(&mut self, facts: &Facts) {
         let store = &facts.plan.store;
+        let asks = |life: &&Life| life.arrived.is_some() && life.plan.role != Role::Latecomer;
+        let clients = facts.lives.iter().filter(asks).count();
         self.count("runs", 1);
         self.count(&layout_name(store.layout), 1);
-        self.count("runs with 25 to 64 clients", (facts.lives.len() >= 27).into());
+        self.count("runs with 25 to 64 clients", (clients >= 25).into());
+        self.count("runs with guests", facts.lives.iter().any(Life::is_guest).into());
         self.count("runs without a state", (!store.has_state).into());
         self.count("runs with blind deletes", store.deletes_blindly.into());
         self.count("runs with one write a second", (!store.write_interval.is_zero()).into());
@@ -54,7 +61,16 @@ impl Totals {
         self.count("known limit: blind deletes of another lock", facts.blind_hits().count() as u64);
         self.add_events(facts);
 
+        let guests: Vec<_> = facts.lives.iter().filter(|life| life.is_guest()).collect();
+        for moment in guests.iter().filter_map(|guest| guest.listed) {
+            let joined = guests.iter().filter(|guest| guest.listed == Some(moment)).count();
+            self.count("guests that joined in one write with another", (joined > 1).into());
+        }
+        for replica in facts.lives.iter().filter(|life| life.plan.role == Role::Replica) {
+            self.count("replicas that crashed", replica.crashed.into());
+        }
         for eviction in &facts.evictions {
+            self.count("known limit: guests crowded out", facts.was_crowded_out(eviction).into());
             self.count(if eviction.had_expired { "entries expired" } else { "entries forced" }, 1);
         }
         for tenure in &facts.tenures {
@@ -82,7 +98,7 @@ impl Totals {
                     continue;
                 }
                 Event::Granted { .. } if role == Role::Latecomer => continue,
-                Event::Granted { bare: true } => "grants to Reader of a new state".into(),
+                Event::Granted { bare: true } => format!("grants to {role:?} of a new state"),
                 Event::Granted { bare: false } => format!("grants to {role:?}"),
                 Event::Refused(kind) => format!("refusals as {kind:?}"),
                 Event::Released(Err(ErrorKind::LockLost)) => {

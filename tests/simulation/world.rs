@@ -8,6 +8,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use tflatch_backend::LockId;
+use tflatch_backend::adapter::Ledger;
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
 
@@ -15,7 +17,7 @@ use crate::clients;
 use crate::history::{Event, Record, client_named};
 use crate::machine::Machine;
 use crate::plan::{ClientPlan, Plan, Role};
-use crate::store::{Held, Reply, Request, Sender, Store};
+use crate::store::{Held, Reply, Request, Sender, Store, decode_state};
 
 pub struct World {
     pub store: Store,
@@ -60,10 +62,27 @@ impl World {
     pub fn serve(&mut self, client: usize, request: &Request, delayed: bool) -> Reply {
         let (reply, effect) = self.store.serve(self.now, Sender { client, delayed }, request);
         self.record(client, Event::Served { request: request.name(), outcome: reply.name() });
+        // What a replica does for a guest writer counts as that guest's doing.
+        let doer = match (&effect, request) {
+            (Some(Event::Locked { lock, .. }), _) => {
+                self.store.held[*lock].as_ref().map(|held| held.taken_by)
+            }
+            (_, Request::WriteState { bytes, .. }) => decode_state(bytes).map(|(_, writer)| writer),
+            _ => None,
+        };
         if let Some(effect) = effect {
-            self.record(client, effect);
+            self.record(doer.unwrap_or(client), effect);
         }
         reply
+    }
+
+    pub fn end(&mut self, client: usize, ending: Ending) {
+        self.endings[client] = Some(ending);
+        self.record(client, Event::Ended(ending));
+    }
+
+    pub fn is_tenancy(&self, id: &LockId) -> bool {
+        self.store.ledger().and_then(Ledger::tenancy) == Some(id)
     }
 
     /// Has the request land after `delay`, whatever becomes of its sender.
@@ -83,6 +102,9 @@ impl World {
         let lives = |client: usize| self.endings[client].is_none();
         let stock_waits = (0..self.endings.len()).any(|c| self.stock_waits[c] && lives(c));
         let is_abandoned = |held: &&Held| {
+            if held.for_guest {
+                return if self.is_tenancy(&held.id) { !lives(held.taken_by) } else { stock_waits };
+            }
             if !held.shared {
                 let ending = self.endings[held.taken_by];
                 return ending == Some(Ending::Abrupt)
@@ -114,13 +136,17 @@ impl World {
 
 /// A run that has ended.
 pub struct Run {
-    /// With the janitor and the latecomer that every run has.
+    /// With the janitor and the latecomer that every run has, and the replicas that guests need.
     pub plan: Arc<Plan>,
     pub history: Vec<Record>,
 }
 
 pub fn run(mut plan: Plan) -> Run {
     let extra = |role| ClientPlan::new(role, Duration::ZERO, Duration::ZERO);
+    if plan.clients.iter().any(|client| client.role.is_guest()) {
+        plan.clients.append(&mut plan.replicas);
+        plan.clients.push(extra(Role::Rack));
+    }
     plan.clients.extend([Role::Janitor, Role::Latecomer].map(extra));
     let plan = Arc::new(plan);
     let mut world = World {
@@ -132,7 +158,7 @@ pub fn run(mut plan: Plan) -> Run {
         scheduled: 0,
         history: Vec::new(),
     };
-    for (index, client) in plan.clients.iter().enumerate() {
+    for (index, client) in plan.clients.iter().enumerate().filter(|(_, c)| !c.role.lodges()) {
         world.schedule(client.arrives, Due::Resume(index));
     }
 
@@ -145,8 +171,7 @@ pub fn run(mut plan: Plan) -> Run {
             Stop::NeedsWorld(time) => world().schedule(time, Due::Resume(index)),
             Stop::Ended(ending) => {
                 processes[index] = None;
-                world().endings[index] = Some(ending);
-                world().record(index, Event::Ended(ending));
+                world().end(index, ending);
             }
         }
     }

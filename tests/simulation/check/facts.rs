@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tflatch_backend::adapter::{Ledger, StoreTime};
 use tflatch_backend::{ErrorKind, LockId};
+use tflatch_protocol::Entry;
 
 use crate::history::{Event, Record, Unlock, client_named};
 use crate::plan::{ClientPlan, Mishap, Plan, Role};
@@ -39,6 +40,7 @@ pub struct Life<'a> {
     pub read: Option<u64>,
     pub wrote: Option<Result<(), ErrorKind>>,
     pub released: Option<Result<(), ErrorKind>>,
+    is_unlocking: bool,
     pub crashed: bool,
     pub stood_still: bool,
     pub met_faults: bool,
@@ -62,6 +64,12 @@ pub struct Eviction {
     pub moment: usize,
     pub victim: usize,
     pub had_expired: bool,
+    /// It is a guest that had been granted the lock, or had stopped asking for it.
+    pub had_stopped_asking: bool,
+}
+
+pub fn everyone(ledger: &Ledger) -> impl Iterator<Item = &Entry> {
+    ledger.entries().chain(&ledger.tenant)
 }
 
 impl<'a> Life<'a> {
@@ -78,6 +86,7 @@ impl<'a> Life<'a> {
             read: None,
             wrote: None,
             released: None,
+            is_unlocking: false,
             crashed: false,
             stood_still: false,
             met_faults: false,
@@ -87,7 +96,11 @@ impl<'a> Life<'a> {
     }
 
     pub fn is_reader(&self) -> bool {
-        self.plan.role == Role::Reader
+        self.plan.role.reads()
+    }
+
+    pub fn is_guest(&self) -> bool {
+        self.plan.role.is_guest()
     }
 
     /// Whether stock holds its native locks and writes for it.
@@ -130,6 +143,12 @@ impl<'a> Facts<'a> {
         for (moment, record) in run.history.iter().enumerate() {
             facts.note(moment, record);
         }
+        // A guest shares the fate of its replicas.
+        let replicas = || facts.lives.iter().filter(|life| life.plan.role == Role::Replica);
+        let has_bad_server = replicas().any(|replica| !replica.is_healthy());
+        for guest in facts.lives.iter_mut().filter(|life| life.is_guest()) {
+            guest.met_faults |= has_bad_server;
+        }
         let hit_blindly = facts.blind_hits().map(|(_, unlock)| &unlock.id);
         let lost: BTreeSet<_> = hit_blindly.chain(facts.forced_ids.keys().copied()).collect();
         for life in &mut facts.lives {
@@ -165,6 +184,20 @@ impl<'a> Facts<'a> {
         self.evictions.iter().any(|eviction| eviction.victim == life.index)
     }
 
+    /// A known limit: where writes are limited, one request can take longer than a guest's patience.
+    pub fn was_crowded_out(&self, eviction: &Eviction) -> bool {
+        let victim = &self.lives[eviction.victim];
+        let was_asking = victim.is_guest() && victim.is_healthy() && !eviction.had_stopped_asking;
+        was_asking && eviction.had_expired && !self.plan.store.write_interval.is_zero()
+    }
+
+    /// Whether this is a reader that came before the first state did.
+    pub fn state_appeared_for(&self, reader: &Life) -> bool {
+        let since_arrival = &self.history[reader.arrived.unwrap_or(0)..];
+        let is_write = |record: &Record| matches!(record.event, Event::StateStored(_));
+        reader.is_reader() && !self.plan.store.has_state && since_arrival.iter().any(is_write)
+    }
+
     fn note(&mut self, moment: usize, record: &'a Record) {
         let life = &mut self.lives[record.client];
         match &record.event {
@@ -177,7 +210,10 @@ impl<'a> Facts<'a> {
             Event::Refused(kind) => life.refused = Some((moment, *kind)),
             Event::Read(counter) => life.read = Some(*counter),
             Event::Wrote(outcome) => life.wrote = Some(*outcome),
-            Event::Releasing => life.end_hold(moment),
+            Event::Releasing => {
+                life.is_unlocking = true;
+                life.end_hold(moment);
+            }
             Event::Released(outcome) => life.released = Some(*outcome),
             Event::Forcing(id) => drop(self.forced_ids.entry(id).or_insert(moment)),
             Event::Mishap(Mishap::Crash) => {
@@ -206,7 +242,7 @@ impl<'a> Facts<'a> {
 
     fn note_ledger(&mut self, moment: usize, ledger: &'a Ledger) {
         let mut is_listed = vec![false; self.lives.len()];
-        for entry in ledger.entries() {
+        for entry in everyone(ledger) {
             let life = &mut self.lives[client_named(&entry.who)];
             is_listed[life.index] = true;
             if life.listed.is_none() {
@@ -220,10 +256,14 @@ impl<'a> Facts<'a> {
             }
         }
         let now = self.store_time(self.time(moment));
-        for entry in self.ledgers.last().into_iter().flat_map(|(_, before)| before.entries()) {
-            let victim = client_named(&entry.who);
-            if !is_listed[victim] && victim != self.history[moment].client {
-                self.evictions.push(Eviction { moment, victim, had_expired: entry.expired(now) });
+        for entry in self.ledgers.last().into_iter().flat_map(|(_, before)| everyone(before)) {
+            let (life, had_expired) = (&self.lives[client_named(&entry.who)], entry.expired(now));
+            let victim = life.index;
+            let has_unlocked = life.is_guest() && life.is_unlocking && !had_expired;
+            if !is_listed[victim] && victim != self.history[moment].client && !has_unlocked {
+                let had_stopped_asking =
+                    life.is_guest() && (life.refused.is_some() || life.admitted.is_some());
+                self.evictions.push(Eviction { moment, victim, had_expired, had_stopped_asking });
             }
         }
         self.ledgers.push((moment, ledger));

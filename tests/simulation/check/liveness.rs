@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use tflatch_backend::{ErrorKind, Mode};
 
+use super::facts::{Eviction, everyone};
 use super::{Facts, Life, Verdict, ensure};
-use crate::history::{Event, client_named};
+use crate::history::{Event, Record, client_named};
 use crate::network::Fault;
 use crate::plan::{Mishap, PATIENT, Role, secs};
 use crate::world::Ending;
@@ -34,8 +35,10 @@ pub fn arrival_order_is_kept(facts: &Facts) -> Verdict {
 pub fn healthy_clients_keep_their_locks(facts: &Facts) -> Verdict {
     for life in &facts.lives {
         let client = life.index;
+        let was_let_down =
+            |e: &Eviction| e.victim == client && !e.had_stopped_asking && !facts.was_crowded_out(e);
         ensure!(
-            !life.is_healthy() || !facts.was_evicted(life),
+            !life.is_healthy() || !facts.evictions.iter().any(was_let_down),
             "a healthy client lost its lease: client {client}"
         );
         let kept_its_entry = !life.robbed && !facts.was_evicted(life);
@@ -45,9 +48,10 @@ pub fn healthy_clients_keep_their_locks(facts: &Facts) -> Verdict {
             let is_explained = match kind {
                 ErrorKind::Unavailable => may_give_up(life) || call == "write" && life.stood_still,
                 ErrorKind::LockLost if life.is_reader() => {
-                    !kept_its_entry || life.bare && state_appeared(facts, life)
+                    !kept_its_entry || life.bare && facts.state_appeared_for(life)
                 }
                 ErrorKind::LockLost => life.robbed,
+                ErrorKind::NotFound => life.is_guest() && was_forgotten(facts, life),
                 // Somebody who was robbed, or was cut off while writing, can write at any time.
                 ErrorKind::Conflict => facts.lives.iter().any(|other| {
                     !other.is_reader()
@@ -76,16 +80,22 @@ fn lost_its_claim(facts: &Facts, reader: &Life) -> bool {
     })
 }
 
+/// The ledger remembers a guest for five minutes.
+fn was_forgotten(facts: &Facts, guest: &Life) -> bool {
+    let is_answer = |r: &&Record| r.client == guest.index && matches!(r.event, Event::Released(_));
+    let listed = facts
+        .ledgers
+        .iter()
+        .rfind(|(_, ledger)| everyone(ledger).any(|entry| client_named(&entry.who) == guest.index));
+    let answer = facts.history.iter().find(is_answer);
+    listed.zip(answer).is_some_and(|((at, _), answer)| answer.at - facts.time(*at) > secs(298))
+}
+
 /// Standing still is no reason, unless it lasts just as long as the wait for an answer: a client
 /// cannot tell that from a silent store.
 fn may_give_up(life: &Life) -> bool {
     let looks_like_silence = |&(_, mishap): &(_, _)| matches!(mishap, Mishap::Pause(length) if (secs(14)..=secs(16)).contains(&length));
     life.met_faults || life.plan.mishaps.iter().any(looks_like_silence)
-}
-
-fn state_appeared(facts: &Facts, reader: &Life) -> bool {
-    let since_arrival = &facts.history[reader.arrived.unwrap_or(0)..];
-    since_arrival.iter().any(|record| matches!(record.event, Event::StateStored(_)))
 }
 
 /// So every live waiter with patience gets in, and readers never refuse each other.
@@ -104,6 +114,7 @@ pub fn refusals_have_a_reason(facts: &Facts) -> Verdict {
             }
             ErrorKind::Interrupted => life.plan.stops_after.is_some() || life.robbed,
             ErrorKind::Unavailable => may_give_up(life),
+            ErrorKind::LockLost => life.is_guest() && facts.was_evicted(life),
             _ => false,
         };
         ensure!(is_explained, "a waiter was refused for no reason: {}", facts.history[refused]);
@@ -113,7 +124,7 @@ pub fn refusals_have_a_reason(facts: &Facts) -> Verdict {
 
 /// Stock gives up as soon as its next attempt would come too late.
 fn last_pause(life: &Life) -> Duration {
-    secs(if life.runs_stock() { 16 } else { 0 })
+    secs(if life.runs_stock() || life.is_guest() { 16 } else { 0 })
 }
 
 fn met_a_writer(facts: &Facts, wait: Range<usize>) -> bool {
@@ -126,7 +137,7 @@ fn met_a_writer(facts: &Facts, wait: Range<usize>) -> bool {
         })
 }
 
-/// While a healthy client waits, no entry outlasts its lease by more than a poll and a few races.
+/// While a healthy client of the library waits, no entry outlasts its lease by more than a poll and a few races.
 pub fn the_dead_block_for_one_lease(facts: &Facts) -> Verdict {
     let slack = secs(3) + facts.plan.latency * 40 + facts.plan.store.write_interval * 30;
     for pair in facts.ledgers.windows(2) {
@@ -137,7 +148,7 @@ pub fn the_dead_block_for_one_lease(facts: &Facts) -> Verdict {
             continue;
         };
         let waiters = ledger.queue.iter().map(|entry| &facts.lives[client_named(&entry.who)]);
-        for waiter in waiters.filter(|life| life.is_healthy()) {
+        for waiter in waiters.filter(|life| life.is_healthy() && !life.is_guest()) {
             ensure!(
                 waiter.listed.is_some_and(|listed| facts.time(listed) >= earlier),
                 "an expired entry blocked a waiter: {} blocked client {} until {}",

@@ -1,8 +1,10 @@
 //! What must never happen.
 
+use tflatch_backend::adapter::Ledger;
+
 use super::facts::Tenure;
 use super::{Facts, Life, Verdict, ensure};
-use crate::history::{Event, Unlock};
+use crate::history::{Event, Record, Unlock};
 
 pub fn no_foreign_lock_is_removed(facts: &Facts) -> Verdict {
     for tenure in &facts.tenures {
@@ -23,6 +25,9 @@ fn may_free(facts: &Facts, tenure: &Tenure, moment: usize) -> bool {
         return open.is_none_or(|group| group.id != *tenure.id);
     }
     let owner = facts.actor(tenure.taken);
+    if owner.is_guest() {
+        return ledger.and_then(Ledger::tenancy) != Some(tenure.id);
+    }
     let is_forced = |id| facts.forced_ids.get(id).is_some_and(|since| *since < moment);
     // A library writer's request can land after it has given the lock up for good.
     let has_given_up = owner.hold.as_ref().map_or(!owner.crashed, |hold| hold.end < moment)
@@ -46,10 +51,12 @@ fn is_known_limit(facts: &Facts, moment: usize, unlock: &Unlock) -> bool {
 
 pub fn no_entry_is_removed_early(facts: &Facts) -> Verdict {
     for eviction in &facts.evictions {
-        let is_forced =
-            facts.actor(eviction.moment).forces() && facts.lives[eviction.victim].robbed;
+        let victim = &facts.lives[eviction.victim];
+        let is_forced = facts.actor(eviction.moment).forces() && victim.robbed;
+        // Anybody removes a guest that has lost what it was granted.
+        let has_lost = victim.is_guest() && (victim.robbed || facts.state_appeared_for(victim));
         ensure!(
-            eviction.had_expired || is_forced,
+            eviction.had_expired || is_forced || has_lost,
             "an entry was removed within its lease: client {}, by {}",
             eviction.victim,
             facts.history[eviction.moment]
@@ -86,11 +93,18 @@ fn may_write_astray(writer: &Life) -> bool {
     writer.robbed || !writer.runs_stock() && writer.met_faults && writer.wrote != Some(Ok(()))
 }
 
-fn writes<'a>(facts: &'a Facts) -> impl Iterator<Item = (usize, u64)> + 'a {
-    facts.history.iter().enumerate().filter_map(|(moment, record)| match record.event {
+/// A guest's write that is repeated stores the same bytes again, which changes nothing.
+fn writes(facts: &Facts) -> impl Iterator<Item = (usize, u64)> {
+    let stored = |(moment, record): (usize, &Record)| match record.event {
         Event::StateStored(counter) => Some((moment, counter?)),
         _ => None,
-    })
+    };
+    let mut writes: Vec<_> = facts.history.iter().enumerate().filter_map(stored).collect();
+    writes.dedup_by(|(later, again), (earlier, counter)| {
+        let writer = facts.actor(*later);
+        writer.is_guest() && writer.index == facts.actor(*earlier).index && again == counter
+    });
+    writes.into_iter()
 }
 
 /// This also covers readers of a new state, which hold no native lock.
