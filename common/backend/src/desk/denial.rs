@@ -11,7 +11,7 @@ pub enum Denial {
     Held(Wait),
     /// There is no room for another guest.
     Full,
-    /// The id has already had its hold.
+    /// The id has already had its hold, or has been forced out of the queue.
     Spent,
     /// The id is somebody else's.
     Foreign,
@@ -39,7 +39,9 @@ impl fmt::Display for Denial {
             Self::Held(wait) => return wait.fmt(f),
             Self::Failed(error) => return error.fmt(f),
             Self::Full => "too many runs use this state. Try again when fewer do.",
-            Self::Spent => "this lock id has already had its hold. Lock with a new one.",
+            Self::Spent => {
+                "this lock id has already had its hold, or was force-unlocked. Run again."
+            }
             Self::Foreign => {
                 "this lock id is somebody else's. Ask a user who may write to force it."
             }
