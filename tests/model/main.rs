@@ -72,7 +72,7 @@ fn on_every_store() -> Vec<(&'static str, Scenario)> {
 
 /// Like [`on_every_store`], with guests.
 fn with_guests() -> Vec<(&'static str, Scenario)> {
-    const MIXED: &[Role] = &[GuestReader, GuestReader, GuestWriter, Reader, Writer, Stock];
+    const MIXED: &[Role] = &[GuestReader, GuestWriter, Reader, Writer, Stock];
     vec![
         ("guests::audited_lone_reader", hurried(exact(&[GuestReader], 1))),
         ("guests::audited_lone_writer", hurried(exact(&[GuestWriter], 1))),
@@ -83,7 +83,7 @@ fn with_guests() -> Vec<(&'static str, Scenario)> {
         ("guests::first_use", stateless(coarse(&[GuestReader, GuestWriter, Reader, Stock], 0))),
         ("guests::nobody_waits", hurried(coarse(&[GuestReader, GuestWriter, Reader, Stock], 0))),
         ("long::guests::audited_pair", exact(&[GuestReader, GuestWriter], 1)),
-        ("long::guests::readers", hurried(exact(&[GuestReader, GuestReader], 1))),
+        ("long::guests::hurried_readers", hurried(exact(&[GuestReader, GuestReader], 1))),
         ("long::guests::readers_and_stock", coarse(&[GuestReader, GuestReader, Stock], 1)),
         ("long::guests::writers_and_stock", coarse(&[GuestWriter, GuestWriter, Stock], 1)),
         ("long::guests::reader_and_library", coarse(&[GuestReader, Reader, Writer], 1)),
@@ -91,11 +91,26 @@ fn with_guests() -> Vec<(&'static str, Scenario)> {
         ("long::guests::wrapped_apply", coarse(&[GuestWriter, Wrapper], 1)),
         ("long::guests::two_faults_with_a_reader", coarse(&[GuestReader, Stock], 2)),
         ("long::guests::two_faults_with_a_writer", coarse(&[GuestWriter, Stock], 2)),
-        ("long::guests::two_faults_with_a_pair", coarse(&[GuestReader, GuestWriter], 2)),
         ("long::guests::first_use", stateless(coarse(&[GuestReader, GuestWriter, Stock], 1))),
         ("long::guests::nobody_waits", hurried(coarse(&[GuestReader, GuestWriter, Reader], 1))),
         ("long::guests::crowd", coarse(MIXED, 0)),
     ]
+}
+
+/// Each needs one store and few kinds of fault, so it is small enough for the short form. The last is
+/// too large for the other stores.
+fn particular_guests() -> Vec<Trial> {
+    let under =
+        |faults: &'static [Fault], roles| Scenario { faults, ..coarse(roles, faults.len() as u8) };
+    let readers = |faults| hurried(under(faults, &[GuestReader, GuestReader]));
+    let revived = under(&[Fault::Late, Fault::StockUnlock], &[GuestWriter, Stock]);
+    let cases = [
+        ("guests::a_late_lock_after_a_force_unlock", revived),
+        ("guests::readers_after_a_pause", readers(&[Fault::Pause])),
+        ("guests::a_lease_taken_again", Scenario { locks: &[Lease], ..readers(&[Fault::Reasked]) }),
+        ("long::guests::two_faults_with_a_pair::record", coarse(&[GuestReader, GuestWriter], 2)),
+    ];
+    cases.into_iter().map(|(name, scenario)| holds(name.into(), scenario)).collect()
 }
 
 /// Without each assumption a promise fails, so these also show that the search finds what is there.
@@ -134,9 +149,7 @@ fn main() -> std::process::ExitCode {
     let copies = Scenario::new(&[Writer, Stock], 2);
     let copies = Scenario { locks: &[Record, Record], faults: &[Fault::Repeated], ..copies };
     trials.push(holds("copies_of_a_lock_and_its_release".into(), copies));
-    let revived = coarse(&[GuestWriter, Stock], 2);
-    let revived = Scenario { faults: &[Fault::Late, Fault::StockUnlock], ..revived };
-    trials.push(holds("guests::a_late_lock_after_a_force_unlock".into(), revived));
+    trials.extend(particular_guests());
     // These two are the largest, and on the other stores several times larger still.
     for (name, faults) in [("a_pause", &[Fault::Pause]), ("an_unlock", &[Fault::ForceUnlock])] {
         let crowd = Scenario { faults, races_to_the_end: false, ..Scenario::new(CROWD, 1) };

@@ -5,7 +5,9 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use serde_json::{Value, json};
 use tflatch_properties::{Choices, check, check_both_ways, choices, damaged, json, within_memory};
-use tflatch_protocol::{Client, FormatError, Goal, Ledger, MAX_LEDGER_BYTES, Mode};
+use tflatch_protocol::{
+    Answer, Ask, Client, Errand, FormatError, Goal, Ledger, LockId, MAX_LEDGER_BYTES, Mode,
+};
 
 use crate::hostile::{self, NOW};
 use crate::store::{Store, request};
@@ -62,11 +64,16 @@ fn a_ledger_reads_the_same_however_it_is_written() {
     });
 }
 
+fn everyone(ledger: &Ledger) -> Vec<&LockId> {
+    ledger.entries().chain(&ledger.tenant).map(|entry| &entry.id).collect()
+}
+
 /// What holds for all that is accepted.
 fn assert_sound(ledger: &Ledger) {
     assert_eq!(decode(&ledger.encode()).as_ref(), Ok(ledger));
-    let ids: BTreeSet<_> = ledger.entries().map(|entry| &entry.id).collect();
-    assert_eq!(ids.len(), ledger.entries().count());
+    let ids = everyone(ledger);
+    assert_eq!(BTreeSet::from_iter(&ids).len(), ids.len());
+    assert_eq!(ledger.tenant.is_some(), ledger.tenancy().is_some());
     assert!(ledger.group.is_none() || ledger.writer.is_none());
     let mode = if ledger.group.is_some() { Mode::Shared } else { Mode::Exclusive };
     assert!(ledger.holders().all(|holder| holder.mode == mode));
@@ -133,11 +140,30 @@ fn no_ledger_keeps_a_client_out_or_strands_a_dead_reader_s_lock() {
         store.lock = dead_reader_s;
         store.run(Client::acquire(request(Goal::Write), seed ^ 1)).unwrap();
         assert_eq!(store.lock, None);
+        assert_fixture_shows_all(&fixture, &store);
+        true
+    });
+}
 
-        let shown = names(&fixture);
-        let written = store.ledgers.iter().flat_map(|text| names(&parse(text)));
-        let missing: BTreeSet<_> = written.filter(|name| !shown.contains(name)).collect();
-        assert!(missing.is_empty(), "the fixture lacks {missing:?}");
+fn assert_fixture_shows_all(fixture: &Value, store: &Store) {
+    let shown = names(fixture);
+    let written = store.ledgers.iter().flat_map(|text| names(&parse(text)));
+    let missing: BTreeSet<_> = written.filter(|name| !shown.contains(name)).collect();
+    assert!(missing.is_empty(), "the fixture lacks {missing:?}");
+}
+
+#[test]
+fn no_ledger_keeps_a_guest_out_or_spoils_its_hold() {
+    let fixture = newest_fixture();
+    let mode = select(&[Mode::Shared, Mode::Exclusive]);
+    check_both_ways(200, (choices(), mode, any::<u128>()), |(choices, mode, seed)| {
+        let Some(mut store) = hostile_store(&fixture, &choices) else { return false };
+        let ask = Ask::Lock { mode, who: "ci@example".into(), operation: "test".into() };
+        let lock = Errand { id: "guest".into(), user: "ci".into(), ask };
+        assert!(matches!(store.ask(&lock, seed), Answer::Granted { .. }));
+        assert_eq!(store.survey().tenancy().is_some(), mode == Mode::Exclusive);
+        assert_eq!(store.ask(&Errand { ask: Ask::Unlock, ..lock }, !seed), Answer::Released);
+        assert_fixture_shows_all(&fixture, &store);
         true
     });
 }
@@ -148,7 +174,7 @@ fn whoever_is_in_a_ledger_can_be_forced_out() {
     check_both_ways(200, choices(), |choices| {
         let Some(mut store) = hostile_store(&fixture, &choices) else { return false };
         let survey = store.survey();
-        let ids: Vec<_> = survey.ledger.iter().flat_map(Ledger::entries).map(|e| &e.id).collect();
+        let ids: Vec<_> = survey.ledger.iter().flat_map(everyone).collect();
         if ids.is_empty() {
             return false;
         }

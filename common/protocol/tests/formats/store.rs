@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use tflatch_protocol::{
-    Action, Client, Departure, Event, Failure, Goal, Holder, Ledger, LockInfo, LockSpec, NativeOp,
-    PausePolicy, Request, Snapshot, Status, StoreTime, Style, Survey, Version, Written,
+    Action, Answer, Client, Departure, Errand, Event, Failure, Goal, Holder, Ledger, LockInfo,
+    LockSpec, MAX_LEASE, NativeOp, PausePolicy, Request, Snapshot, Status, StoreTime, Style,
+    Survey, Version, Written,
 };
 
 /// Waiters oversleep by this much, so that a few steps outlast the longest lease.
@@ -52,17 +53,39 @@ impl Store {
     }
 
     /// Steps a client that then leaves properly.
-    pub fn run(&mut self, client: (Client, Action)) -> Result<(), Failure> {
-        self.step(client, Some(Departure::Checked))
+    pub fn run(&mut self, (mut client, action): (Client, Action)) -> Result<(), Failure> {
+        self.step(&mut client, action, Some(Departure::Checked))
     }
 
     /// Steps a client that dies as soon as it has the lock.
-    pub fn run_until_held(&mut self, client: (Client, Action)) -> Result<(), Failure> {
-        self.step(client, None)
+    pub fn run_until_held(
+        &mut self,
+        (mut client, action): (Client, Action),
+    ) -> Result<(), Failure> {
+        self.step(&mut client, action, None)
     }
 
-    fn step(&mut self, start: (Client, Action), how: Option<Departure>) -> Result<(), Failure> {
-        let ((mut client, mut action), started) = (start, self.now);
+    /// Repeats a guest's errand, oversleeping each time, until it has an answer for good.
+    pub fn ask(&mut self, errand: &Errand, seed: u128) -> Answer {
+        for visit in 0..MAX_STEPS as u128 {
+            let (seed, errands) = (seed.wrapping_add(visit), [errand.clone()].into());
+            let (mut client, action) = Client::visit(request(Goal::Read), seed, errands, MAX_LEASE);
+            self.step(&mut client, action, None).unwrap();
+            match client.answers().remove(0).unwrap() {
+                Answer::Again | Answer::Paused | Answer::Refused(_) => self.now += OVERSLEEP,
+                answer => return answer,
+            }
+        }
+        panic!("no answer after {MAX_STEPS} visits");
+    }
+
+    fn step(
+        &mut self,
+        client: &mut Client,
+        mut action: Action,
+        how: Option<Departure>,
+    ) -> Result<(), Failure> {
+        let started = self.now;
         for _ in 0..MAX_STEPS {
             let event = match (action, how) {
                 (Action::Done(outcome), _) => return outcome,
