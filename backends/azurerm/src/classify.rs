@@ -164,6 +164,7 @@ impl Failure {
     }
 }
 
+#[doc(hidden)]
 impl From<Failure> for Error {
     fn from(Failure { action, address, cause }: Failure) -> Self {
         let message = format!("cannot {} {address}", action.terms().0);

@@ -197,6 +197,7 @@ impl Failure {
     }
 }
 
+#[doc(hidden)]
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         let lasting = failure.lasting();
