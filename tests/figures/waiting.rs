@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
-use tflatch::{ExclusiveLock, State};
+use tflatch::LockOptions;
 use tflatch_tests::median;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
@@ -14,15 +14,14 @@ use tokio::time::sleep;
 use crate::plans::{APPLY, PLAN};
 use crate::rig::{Choice, Place, Rig, heading, patiently, side_by_side};
 
-/// A writer of its own, once that has had to wait.
-async fn waiter(client: State) -> JoinHandle<(ExclusiveLock, Instant)> {
+/// Starts to `lock`, and returns once that has had to wait.
+async fn waiter<F>(lock: impl FnOnce(LockOptions) -> F) -> JoinHandle<F::Output>
+where
+    F: Future<Output: Send> + Send + 'static,
+{
     let waits = Arc::new(Notify::new());
     let told = waits.clone();
-    let options = patiently().on_wait(move |_| told.notify_one());
-    let waiter =
-        tokio::spawn(
-            async move { (client.lock_exclusive(&options).await.unwrap(), Instant::now()) },
-        );
+    let waiter = tokio::spawn(lock(patiently().on_wait(move |_| told.notify_one())));
     waits.notified().await;
     waiter
 }
@@ -36,7 +35,11 @@ pub async fn handover(choice: &Choice) {
         let mut gaps = Vec::new();
         // The holder leaves at each phase of the waiter's polling in turn.
         for phase in 0..11 {
-            let next = waiter(rig.client().await).await;
+            let client = rig.client().await;
+            let lock = async move |options| {
+                (client.lock_exclusive(&options).await.unwrap(), Instant::now())
+            };
+            let next = waiter(lock).await;
             sleep(Duration::from_millis(21 * phase)).await;
             holder.release().await.unwrap();
             let (left, (lock, held)) = (Instant::now(), next.await.unwrap());
@@ -73,7 +76,10 @@ pub async fn polling(choice: &Choice) {
         tokio::join!(two_waiters(&behind_ours), two_waiters(&behind_stock))
     };
     let rates = side_by_side(choice.places().into_iter().map(rates)).await;
-    heading("A waiter's requests a second", &["First", "Second", "First, behind stock", "Second"]);
+    heading(
+        "A waiting plan's requests a second",
+        &["First", "Second", "First, behind stock", "Second"],
+    );
     for (place, ([a, b], [c, d])) in choice.places().into_iter().zip(rates) {
         let [a, b, c, d] = [a, b, c, d].map(|rate| format!("{rate:.1}"));
         place.row(&[&a, &b, &c, &d]);
@@ -93,7 +99,8 @@ async fn two_waiters(rig: &Rig) -> [f64; 2] {
     rig.delay();
     let (mut rates, mut waiters) = ([0.0; 2], Vec::new());
     for rate in &mut rates {
-        waiters.push(waiter(rig.client().await).await);
+        let client = rig.client().await;
+        waiters.push(waiter(async move |options| drop(client.lock_shared(&options).await)).await);
         requests.store(0, Ordering::Relaxed);
         sleep(WINDOW).await;
         *rate = requests.load(Ordering::Relaxed) as f64 / WINDOW.as_secs_f64();

@@ -13,6 +13,7 @@
 mod adapter;
 mod check;
 mod clients;
+mod costs;
 mod guests;
 mod history;
 mod machine;

@@ -7,7 +7,7 @@ use crate::history::Event;
 use crate::plan::{ClientPlan, Layout, Mishap, Plan, Role, Trigger, millis, secs};
 use crate::world;
 
-fn simulate<T>(plan: Plan, measure: impl FnOnce(&Facts) -> T) -> T {
+pub fn simulate<T>(plan: Plan, measure: impl FnOnce(&Facts) -> T) -> T {
     let run = world::run(plan);
     let facts = check(&run).unwrap_or_else(|broken| {
         crate::print_history(&run);
@@ -16,12 +16,12 @@ fn simulate<T>(plan: Plan, measure: impl FnOnce(&Facts) -> T) -> T {
     measure(&facts)
 }
 
-fn granted_at(facts: &Facts, life: &Life) -> Duration {
+pub fn granted_at(facts: &Facts, life: &Life) -> Duration {
     let hold = life.hold.as_ref();
     facts.time(hold.unwrap_or_else(|| panic!("client {} never got in", life.index)).start)
 }
 
-fn assert_all_succeeded(facts: &Facts) {
+pub fn assert_all_succeeded(facts: &Facts) {
     let serves = |life: &Life| matches!(life.plan.role, Role::Replica | Role::Rack);
     for life in facts.lives.iter().filter(|life| !life.forces() && !serves(life)) {
         assert_eq!(life.released, Some(Ok(())), "seed {}, client {}", facts.plan.seed, life.index);
@@ -34,7 +34,7 @@ fn limited(mut plan: Plan) -> Plan {
 }
 
 /// Readers that all come at once, and do not wait.
-fn crowd(readers: usize, holds: Duration) -> Vec<ClientPlan> {
+pub fn crowd(readers: usize, holds: Duration) -> Vec<ClientPlan> {
     vec![ClientPlan { timeout: secs(0), ..ClientPlan::new(Role::Reader, secs(0), holds) }; readers]
 }
 
@@ -171,6 +171,33 @@ fn a_writer_that_stood_still_for_minutes_still_releases_its_lock() {
             });
         }
     }
+}
+
+#[test]
+fn the_shortest_lease_is_released_over_a_slow_link() {
+    for layout in Layout::ALL {
+        let reader =
+            ClientPlan { lease: secs(2), ..ClientPlan::new(Role::Reader, secs(0), secs(0)) };
+        let plan = Plan { latency: millis(300), ..Plan::calm(1, layout, vec![reader]) };
+        simulate(plan, assert_all_succeeded);
+    }
+}
+
+#[test]
+fn a_dead_closer_blocks_for_a_minute_at_most_whatever_its_lease() {
+    let reader =
+        ClientPlan { lease: secs(3600), ..ClientPlan::new(Role::Reader, secs(0), secs(0)) };
+    let writer = ClientPlan { timeout: secs(0), ..ClientPlan::new(Role::Writer, secs(2), secs(0)) };
+    let mut closers = 0;
+    let plan = Plan::calm(0, Layout::OneRecord, vec![reader, writer]);
+    at_every_step(&plan, Mishap::Crash, |facts, _| {
+        let found = facts.lives[1].arrived.and_then(|moment| facts.ledger_at(moment));
+        if found.is_some_and(|ledger| !ledger.closing.is_empty()) {
+            closers += 1;
+            assert!(granted_at(facts, &facts.lives[1]) < secs(62));
+        }
+    });
+    assert!(closers > 0);
 }
 
 #[test]

@@ -6,5 +6,4 @@ mod asking;
 mod crowds;
 mod losing;
 mod site;
-#[path = "../interleavings/store.rs"]
 mod store;
