@@ -29,6 +29,8 @@ struct Store {
     backend: Box<dyn Backend>,
     reads: Turns,
     writes: Turns,
+    /// These keep their turn while they wait for the lock, so they must not hold up its holder.
+    writes_without_id: Turns,
 }
 
 struct Open {
@@ -61,9 +63,10 @@ impl Desks {
     ) -> Result<Self> {
         let store = |(name, backend): (String, Box<dyn Backend>)| {
             Desk::new(backend.state(DEFAULT_WORKSPACE)?, rules.clone())?;
-            let [reads, writes] = [limits::CONCURRENT_READS, limits::CONCURRENT_WRITES]
-                .map(|count| Turns(Arc::new(Semaphore::new(count))));
-            Ok((name, Store { backend, reads, writes }))
+            let [reads, writes, writes_without_id] =
+                [limits::CONCURRENT_READS, limits::CONCURRENT_WRITES, limits::CONCURRENT_WRITES]
+                    .map(|count| Turns(Arc::new(Semaphore::new(count))));
+            Ok((name, Store { backend, reads, writes, writes_without_id }))
         };
         let stores = backends.into_iter().map(store).collect::<Result<_>>()?;
         Ok(Self { stores, rules, open: Mutex::default() })
@@ -89,8 +92,9 @@ impl Desks {
         self.store(target).map(|store| &store.reads)
     }
 
-    pub(crate) fn writes(&self, target: &Target) -> Result<&Turns, Refusal> {
-        self.store(target).map(|store| &store.writes)
+    pub(crate) fn writes(&self, target: &Target, has_id: bool) -> Result<&Turns, Refusal> {
+        self.store(target)
+            .map(|store| if has_id { &store.writes } else { &store.writes_without_id })
     }
 
     pub(crate) fn desk(&self, target: &Target) -> Result<Arc<Desk>, Refusal> {

@@ -11,6 +11,7 @@ use crate::body;
 use crate::metrics::mode_name;
 use crate::refusal::Refusal;
 use crate::routes::Call;
+use crate::tab::Cover;
 use crate::users::Role;
 
 pub(crate) async fn lock(call: &Call, body: Body, record: &mut Record) -> Result<(), Refusal> {
@@ -20,9 +21,12 @@ pub(crate) async fn lock(call: &Call, body: Body, record: &mut Record) -> Result
     let mode = purpose.mode();
     record.note("mode", mode_name(mode));
     call.require(if mode == Mode::Shared { Role::Plan } else { Role::Write })?;
+    if let Some(tab) = &service.tab
+        && tab.open(&call.desk, &guest, mode).await? == Cover::Parent
+    {
+        return Ok(());
+    }
     service.refuse_if_stopping()?;
-
-    service.tab.iter().for_each(|tab| tab.open(&call.desk, &guest, mode));
     let waited = call.desk.lock(&guest, &purpose).await?;
     record.note("waited_seconds", waited.as_secs());
     service.metrics.granted(mode, waited);
@@ -40,6 +44,9 @@ pub(crate) async fn unlock(call: &Call, body: Body, record: &mut Record) -> Resu
         record.note("action", "force-unlock");
         let only_of = call.require(Role::Write).is_err().then_some(call.user.name.as_str());
         return Ok(call.desk.force_unlock(guest.id(), only_of).await?);
+    }
+    if let Some(hold) = call.service.tab.as_ref().and_then(|tab| tab.borrowed(&call.desk, &guest)) {
+        return Ok(hold.confirm().await?);
     }
     let outcome = call.desk.unlock(&guest).await;
     if !matches!(outcome, Err(Denial::Failed(_))) {
@@ -61,7 +68,7 @@ async fn unlock_blindly(call: &Call, record: &mut Record) -> Result<(), Refusal>
         return Err(Refusal::new(
             StatusCode::BAD_REQUEST,
             "Terraform's force-unlock sends no lock id, so it could free the wrong holder. Use \
-             `tflatch force-unlock` or `tofu force-unlock`, or start the server with \
+             `tofu force-unlock` or, on a cloud, `tflatch force-unlock`. Or start the server with \
              --allow-blind-unlock.",
         ));
     }

@@ -3,6 +3,7 @@
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use http::{StatusCode, header};
+use tflatch::Mode;
 use tflatch_backend::desk::Guest;
 
 use crate::audit::Record;
@@ -32,9 +33,16 @@ pub(crate) async fn write(call: &Call, body: Body, record: &mut Record) -> Resul
     let guest = guest.transpose().map_err(Refusal::bad_request)?;
     record.note("id", guest.as_ref().map(|guest| guest.id().as_str()));
 
+    if let Some(tab) = &service.tab {
+        tab.parents_hold(desk, Mode::Exclusive).await?;
+    }
+
     let receive = async {
         let upload = body::state(&call.headers, body, service.max_state_bytes).await?;
-        Ok::<_, Refusal>((upload, service.desks.writes(&call.target)?.take().await?))
+        Ok::<_, Refusal>((
+            upload,
+            service.desks.writes(&call.target, guest.is_some())?.take().await?,
+        ))
     };
     let (upload, _turn) = tokio::select! {
         biased;

@@ -4,8 +4,12 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures::future::join_all;
+use http::StatusCode;
 use tflatch::{Error, LockId, Mode};
 use tflatch_backend::desk::{Denial, Desk, Guest};
+use tflatch_config::holds::Inherited;
+
+use crate::refusal::Refusal;
 
 /// A lock that a private server's client did not release.
 #[derive(Debug)]
@@ -28,46 +32,90 @@ pub enum Leftover {
     Failed(Error),
 }
 
-type Items = HashMap<(String, Guest), (Arc<Desk>, Mode)>;
+/// What protects a guest.
+#[derive(PartialEq, Eq)]
+pub(crate) enum Cover {
+    /// The lock that it is about to ask the desk for.
+    Own,
+    /// The hold of the run that started this process, which it could never outwait.
+    Parent,
+}
+
+/// A state's address, and a guest.
+type Key = (String, Guest);
 
 #[derive(Default)]
-pub(crate) struct Tab(Mutex<Items>);
+pub(crate) struct Tab {
+    own: Mutex<HashMap<Key, (Arc<Desk>, Mode)>>,
+    borrowed: Mutex<HashMap<Key, Arc<Inherited>>>,
+}
 
 impl Tab {
     /// Call it before the lock is asked for, as the client may be gone by the time it is granted.
-    pub(crate) fn open(&self, desk: &Arc<Desk>, guest: &Guest, mode: Mode) {
-        self.items().entry((desk.state().address(), guest.clone())).or_insert((desk.clone(), mode));
+    pub(crate) async fn open(
+        &self,
+        desk: &Arc<Desk>,
+        guest: &Guest,
+        mode: Mode,
+    ) -> Result<Cover, Refusal> {
+        let Some(hold) = self.parents_hold(desk, mode).await? else {
+            lock(&self.own).entry(key(desk, guest)).or_insert((desk.clone(), mode));
+            return Ok(Cover::Own);
+        };
+        lock(&self.borrowed).insert(key(desk, guest), Arc::new(hold));
+        Ok(Cover::Parent)
+    }
+
+    /// A reader can use it, and a writer is refused for good.
+    pub(crate) async fn parents_hold(
+        &self,
+        desk: &Desk,
+        mode: Mode,
+    ) -> Result<Option<Inherited>, Refusal> {
+        match Inherited::find(desk.state()).await? {
+            Some(hold) if mode == Mode::Exclusive => {
+                Err(Refusal::new(StatusCode::FORBIDDEN, hold.refusal()))
+            }
+            hold => Ok(hold),
+        }
+    }
+
+    pub(crate) fn borrowed(&self, desk: &Desk, guest: &Guest) -> Option<Arc<Inherited>> {
+        lock(&self.borrowed).get(&key(desk, guest)).cloned()
     }
 
     pub(crate) fn close(&self, desk: &Desk, guest: &Guest) {
-        self.items().remove(&(desk.state().address(), guest.clone()));
+        lock(&self.own).remove(&key(desk, guest));
     }
 
     /// Releases the shared locks and the places in queues.
     pub(crate) async fn settle(&self) -> Vec<Leftover> {
-        let items = std::mem::take(&mut *self.items());
-        let settle =
-            async |((state, guest), (desk, mode)): ((String, Guest), (Arc<Desk>, Mode))| {
-                if mode == Mode::Exclusive {
-                    let (id, workspace) = (guest.id().clone(), desk.workspace().to_owned());
-                    match desk.is_held_by(&guest).await {
-                        Ok(true) if desk.state().can_lock_lastingly() => {
-                            return Some(Leftover::Kept { state, workspace, id });
-                        }
-                        Ok(true) => return Some(Leftover::Ended { state }),
-                        Ok(false) => {}
-                        Err(error) => return Some(Leftover::Failed(error)),
+        let items = std::mem::take(&mut *lock(&self.own));
+        let settle = async |((state, guest), (desk, mode)): (Key, (Arc<Desk>, Mode))| {
+            if mode == Mode::Exclusive {
+                let (id, workspace) = (guest.id().clone(), desk.workspace().to_owned());
+                match desk.is_held_by(&guest).await {
+                    Ok(true) if desk.state().can_lock_lastingly() => {
+                        return Some(Leftover::Kept { state, workspace, id });
                     }
+                    Ok(true) => return Some(Leftover::Ended { state }),
+                    Ok(false) => {}
+                    Err(error) => return Some(Leftover::Failed(error)),
                 }
-                match desk.unlock(&guest).await {
-                    Err(Denial::Failed(error)) => Some(Leftover::Failed(error)),
-                    _ => None,
-                }
-            };
+            }
+            match desk.unlock(&guest).await {
+                Err(Denial::Failed(error)) => Some(Leftover::Failed(error)),
+                _ => None,
+            }
+        };
         join_all(items.into_iter().map(settle)).await.into_iter().flatten().collect()
     }
+}
 
-    fn items(&self) -> MutexGuard<'_, Items> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+fn key(desk: &Desk, guest: &Guest) -> Key {
+    (desk.state().address(), guest.clone())
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

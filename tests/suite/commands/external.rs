@@ -8,7 +8,7 @@ use std::path::Path;
 use libtest_mimic::Trial;
 use nix::sys::signal::Signal;
 use tflatch_tests::assert_mentions;
-use tflatch_tests::project::{Launch, Project, Tool};
+use tflatch_tests::project::{Launch, Project, Tool, tflatch_path};
 use tflatch_tests::sites::s3::Locks;
 use tflatch_tests::sites::{Site, local};
 
@@ -34,6 +34,7 @@ pub fn trials() -> Vec<Trial> {
             both_interrupts_reach_a_plugin_that_still_has_its_service,
             help_lists_plugins_and_none_replaces_a_command,
             a_failure_to_start_honours_json,
+            under_a_parents_hold_it_reads_and_cannot_write,
         ]),
     ];
     trials.into_iter().flatten().collect()
@@ -109,6 +110,15 @@ async fn a_plugin_can_run_the_tool_on_the_service(tool: Tool) {
     assert_eq!(launch.output().await.succeeds().stderr, "");
     let pulled = project.tflatch("state pull").output().await.succeeds().json();
     assert_eq!(pulled["outputs"]["value"]["value"], "one");
+    project.site.assert_unlocked("default").await;
+}
+
+async fn under_a_parents_hold_it_reads_and_cannot_write((): ()) {
+    let project = directory(on_s3(Locks::Table).await);
+    let script = "ask LOCK a Plan; ask UNLOCK a Plan; ask LOCK b Apply; ask POST";
+    let nested =
+        with_plugin(&project, script, "exec --exclusive --").arg(tflatch_path()).arg("probe");
+    assert_eq!(nested.output().await.succeeds().stdout, "200\n200\n403\n403\n");
     project.site.assert_unlocked("default").await;
 }
 

@@ -10,6 +10,7 @@ use tflatch_tests::sites::{Site, local};
 
 use super::{backend_table, configured, edition, user_table};
 use crate::commands::{directory, on_s3};
+use crate::conformance::at_once;
 
 pub fn trials() -> Vec<Trial> {
     crate::once(cases![
@@ -81,6 +82,13 @@ async fn roles_hold(site: Site) {
     as_user(&planner, "own").force_unlock().await.is(200);
     as_user(&planner, "own").unlock().await.is(409);
     as_user(&admin, "theirs").unlock().await.is(200);
+
+    // An entry of its own under the id of another's native lock.
+    let outsider = project.site.state("default").await.lock_exclusive(&at_once()).await.unwrap();
+    let shown = as_user(&planner, "look").lock(PLAN).await.is_held();
+    as_user(&planner, &shown).lock(PLAN).await.is_one_of(&[403, 423]);
+    as_user(&planner, &shown).force_unlock().await.is_one_of(&[200, 403]);
+    outsider.release().await.unwrap();
     at("/state/app/pr-7", &planner, "").write_without_id(edition(1)).await.is(200);
 
     let metrics = at("/metrics", &reader, "").read().await.is(200).text();

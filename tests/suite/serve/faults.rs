@@ -14,6 +14,7 @@ use tflatch_tests::sites::local;
 use tflatch_tests::sites::s3::Locks;
 
 use super::{Served, edition};
+use crate::commands::directory;
 use crate::commands::state::state_with;
 use crate::conformance::existing;
 
@@ -28,7 +29,12 @@ pub fn trials() -> Vec<Trial> {
         crate::stores::on(&clouds, on_clouds),
         crate::stores::on(
             &[Cloud::S3(Locks::Table)],
-            cases![repeating_a_write_mends_its_digest, a_crowd_shares_its_writes_to_the_ledger],
+            cases![
+                repeating_a_write_mends_its_digest,
+                a_slow_write_never_puts_its_digest_back,
+                a_write_is_not_retried_after_its_unlock,
+                a_crowd_shares_its_writes_to_the_ledger
+            ],
         ),
         crate::once(cases![a_stop_waits_for_a_local_writer, a_cancel_does_not]),
     ];
@@ -84,6 +90,38 @@ async fn repeating_a_write_mends_its_digest(cloud: Cloud) {
     let survivor = Replica::of(&project).await;
     survivor.guest("writer").write(edition(2)).await.is(200);
     assert_eq!(survivor.guest("").read().await.is(200).text(), edition(2));
+}
+
+async fn a_slow_write_never_puts_its_digest_back(cloud: Cloud) {
+    let (site, relay) = Relay::start(cloud).await;
+    let served = Served::twice(directory(site), "").await;
+    let (slow, retry) = (served.first.guest("writer"), served.second().guest("writer"));
+    slow.lock(APPLY).await.is(200);
+    let digest = relay.catch(0, |call| call.target().contains("-md5"));
+    let overtake = async {
+        let digest = digest.await;
+        retry.write(edition(2)).await.is(200);
+        digest.pass().await;
+    };
+    tokio::join!(slow.write(edition(1)), overtake).0.is(200);
+    assert_eq!(slow.read().await.is(200).text(), edition(2));
+}
+
+async fn a_write_is_not_retried_after_its_unlock(cloud: Cloud) {
+    let (site, relay) = Relay::start(cloud).await;
+    let served = Served::twice(directory(site), "").await;
+    let writer = served.first.guest("writer");
+    writer.lock(APPLY).await.is(200);
+    writer.write(edition(1)).await.is(200);
+    let upload = relay.catch(0, carries_serial_2);
+    let give_up = async {
+        let upload = upload.await;
+        served.second().guest("writer").unlock().await.is(200);
+        let failure = upload.call.error(500, "InternalError");
+        upload.answer(Some(failure));
+    };
+    tokio::join!(writer.write(edition(2)), give_up).0.is(409);
+    assert_eq!(served.stored().await, edition(1));
 }
 
 async fn a_storage_error_never_reads_as_no_state(cloud: Cloud) {

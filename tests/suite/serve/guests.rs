@@ -4,11 +4,12 @@ use futures::future::join_all;
 use libtest_mimic::Trial;
 use nix::sys::signal::Signal;
 use tflatch_tests::replica::{APPLY, Guest, PLAN, Replica};
-use tflatch_tests::sites::Site;
+use tflatch_tests::sites::{Site, local};
 use tflatch_tests::{assert_mentions, eventually};
 
 use super::{Served, edition};
 use crate::commands::directory;
+use crate::commands::state::state_with;
 use crate::conformance::{EMPTY, at_once, existing, patiently};
 
 pub fn trials() -> Vec<Trial> {
@@ -21,6 +22,10 @@ pub fn trials() -> Vec<Trial> {
             a_client_that_was_forced_out_cannot_overwrite_its_successor,
             a_write_without_an_id_takes_the_lock,
             a_crowd_comes_and_goes,
+        ]),
+        crate::once(cases![
+            a_local_state_is_never_read_half_written,
+            writes_that_wait_for_the_lock_do_not_hold_up_its_holder,
         ]),
         crate::on_each_cloud(cases![locks_outlast_the_server]),
     ];
@@ -141,7 +146,10 @@ async fn a_client_that_was_forced_out_cannot_overwrite_its_successor(site: Site)
     old.unlock().await.is(409);
     old.lock(APPLY).await.is(410);
     new.write(edition(4)).await.is(200);
-    new.unlock().await.is(200);
+    let shown = served.first.guest("look").lock(PLAN).await.is_held();
+    served.first.guest("look").unlock().await.is(200);
+    served.first.guest(&shown).force_unlock().await.is(200);
+    new.unlock().await.is(409);
     assert_eq!(served.stored().await, edition(4));
 
     let [plan, plan_there] = served.guest("plan");
@@ -192,4 +200,45 @@ async fn locks_outlast_the_server(site: Site) {
         new.guest(operation).unlock().await.is(200);
     }
     project.site.assert_unlocked("default").await;
+}
+
+async fn a_local_state_is_never_read_half_written((): ()) {
+    let served = Served::once(local::site().await).await;
+    let states =
+        [("a", 3 << 20), ("b", 2 << 20)].map(|(text, n)| state_with(1, "a", &text.repeat(n)));
+    let guest = served.first.guest("writer");
+    guest.lock(APPLY).await.is(200);
+    guest.write(states[0].clone()).await.is(200);
+    let write = async {
+        for state in states.iter().cycle().take(20) {
+            guest.write(state.clone()).await.is(200);
+        }
+    };
+    let read = async {
+        for _ in 0..20 {
+            assert!(states.contains(&guest.read().await.is(200).text()));
+        }
+    };
+    tokio::join!(write, read);
+}
+
+async fn writes_that_wait_for_the_lock_do_not_hold_up_its_holder((): ()) {
+    const WAITERS: usize = 16;
+    let served = Served::twice(directory(local::site().await), "--lock-timeout 2m").await;
+    let (holder, state) =
+        (served.first.guest("holder"), served.project.site.state("default").await);
+    holder.lock(APPLY).await.is(200);
+    let wait = (0..WAITERS).map(async |_| holder.write_without_id(edition(2)).await.is(200));
+    let finish = async {
+        eventually("all wait", async {
+            while state.locks().await.unwrap().queue.len() < WAITERS {
+                tokio::task::yield_now().await;
+            }
+        })
+        .await;
+        holder.write(edition(1)).await.is(200);
+        holder.unlock().await.is(200);
+    };
+    tokio::join!(join_all(wait), finish);
+    assert_eq!(served.stored().await, edition(2));
 }

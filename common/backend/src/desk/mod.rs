@@ -11,6 +11,7 @@ mod write;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::RwLock;
 use tokio_util::task::TaskTracker;
 
 pub use self::denial::Denial;
@@ -94,6 +95,8 @@ pub struct Desk {
     state: State,
     rules: Arc<Rules>,
     clerk: Clerk,
+    /// Held for writing while this desk stores the state.
+    storing: Arc<RwLock<()>>,
 }
 
 #[derive(Clone)]
@@ -117,7 +120,7 @@ impl Desk {
             true => Clerk::Visitor(Arc::new(Visitor::new(state.clone(), rules.clone()))),
             false => Clerk::Resident(Arc::new(Resident::new(state.clone(), rules.clone()))),
         };
-        Ok(Self { state, rules, clerk })
+        Ok(Self { state, rules, clerk, storing: Arc::default() })
     }
 
     /// The state that it serves.
@@ -141,6 +144,11 @@ impl Desk {
     /// Starts to read the state. The empty one that Azure needs before it can be locked counts as
     /// none, or it would make a plan that was saved before it stale.
     pub async fn read(&self) -> Result<Option<StateReader>> {
+        // A local state is rewritten in place, and is copied whole before it is handed out.
+        let _still = match self.clerk {
+            Clerk::Resident(_) => Some(self.storing.read().await),
+            Clerk::Visitor(_) => None,
+        };
         match self.state.read().await? {
             Some(reader) => reader.unless_placeholder().await,
             None => Ok(None),
@@ -158,6 +166,8 @@ impl Desk {
 
     /// Gives back the lock, or a place in the queue. Fails unless the lock was held throughout.
     pub async fn unlock(&self, guest: &Guest) -> Result<(), Denial> {
+        // The guest may have given up on a write that is still under way.
+        drop(self.storing.read().await);
         match &self.clerk {
             Clerk::Visitor(visitor) => visitor.unlock(guest).await,
             Clerk::Resident(resident) => resident.unlock(guest).await,
@@ -181,16 +191,16 @@ impl Desk {
         {
             return outcome;
         }
-        let report = self.state.locks().await?;
-        if report.find(id).is_none() {
-            return Err(Denial::Unknown);
-        }
-        if only_of.is_some_and(|user| report.user_of(id) != Some(user)) {
-            return Err(Denial::Foreign);
-        }
-        match self.state.force_unlock(id).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            outcome => Ok(outcome?),
+        match (only_of, &self.clerk) {
+            (Some(user), Clerk::Visitor(visitor)) => {
+                visitor.forfeit(&Guest { id: id.clone(), user: user.to_owned() }).await
+            }
+            (Some(_), Clerk::Resident(_)) => Err(Denial::Foreign),
+            (None, _) if self.state.locks().await?.find(id).is_none() => Err(Denial::Unknown),
+            (None, _) => match self.state.force_unlock(id).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+                outcome => Ok(outcome?),
+            },
         }
     }
 
@@ -218,6 +228,7 @@ impl Desk {
     pub async fn write(&self, guest: &Guest, upload: Upload) -> Result<Version, Denial> {
         let (desk, guest) = (self.clone(), guest.clone());
         self.to_its_end(async move {
+            let _storing = desk.storing.write().await;
             match &desk.clerk {
                 Clerk::Visitor(_) => write::as_tenant(&desk.state, &guest, &upload).await,
                 Clerk::Resident(resident) => resident.write(&guest, upload).await,
@@ -228,9 +239,10 @@ impl Desk {
 
     /// Like [`write`](Self::write), but under an exclusive lock that is taken for the purpose.
     pub async fn write_alone(&self, who: &str, upload: Upload) -> Result<Version, Denial> {
-        let (state, options) = (self.state.clone(), self.rules.lock.clone().who(who));
+        let (desk, options) = (self.clone(), self.rules.lock.clone().who(who));
         self.to_its_end(async move {
-            let lock = state.lock_exclusive(&options.operation("state-write")).await?;
+            let lock = desk.state.lock_exclusive(&options.operation("state-write")).await?;
+            let _storing = desk.storing.write().await;
             let stored = upload.store_under(&lock, "").await;
             let released = lock.release().await;
             stored.and_then(|version| Ok(released.map(|()| version)?))

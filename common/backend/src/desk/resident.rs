@@ -1,14 +1,14 @@
 //! Serves guests on a store whose locks end with the process, by holding a lock for each of them.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 
 use super::denial::stopping;
-use super::stay::{Call, Reply, Stay};
+use super::stay::{Call, Reply, Standing, Stay};
 use super::{Denial, Guest, Purpose, Rules, Upload};
 use crate::{LockId, Mode, Result, State, Version};
 
@@ -27,7 +27,7 @@ pub(super) struct Resident {
 struct Room {
     user: String,
     mode: Mode,
-    holds: Arc<AtomicBool>,
+    standing: Arc<Standing>,
     calls: mpsc::UnboundedSender<Call>,
 }
 
@@ -51,7 +51,7 @@ impl Resident {
 
     pub(super) fn holders(&self) -> Vec<LockId> {
         let guests = self.guests();
-        let holders = guests.iter().filter(|(_, room)| room.holds.load(Ordering::Relaxed));
+        let holders = guests.iter().filter(|(_, room)| room.standing.holds.load(Ordering::Relaxed));
         holders.map(|(id, _)| id.clone()).collect()
     }
 
@@ -76,13 +76,15 @@ impl Resident {
         outcome.unwrap_or(Err(Denial::Unknown))
     }
 
-    /// `None` unless the id is a guest's.
+    /// `None` unless the id is a guest's, or that of the lock that is held for one.
     pub(super) async fn force_unlock(
         &self,
         id: &LockId,
         only_of: Option<&str>,
     ) -> Option<Result<(), Denial>> {
-        let room = self.guests().get(id).cloned()?;
+        let is_named =
+            |(own, room): &(&LockId, &Room)| *own == id || room.standing.lock.get() == Some(id);
+        let room = self.guests().iter().find(is_named)?.1.clone();
         if only_of.is_some_and(|user| user != room.user) {
             return Some(Err(Denial::Foreign));
         }
@@ -112,11 +114,11 @@ impl Resident {
         if guests.len() >= MAX_GUESTS {
             return Err(Denial::Full);
         }
-        let ((calls, inbox), holds) = (mpsc::unbounded_channel(), Arc::<AtomicBool>::default());
+        let ((calls, inbox), standing) = (mpsc::unbounded_channel(), Arc::<Standing>::default());
         drop(calls.send(Call::Lock(reply)));
-        let stay = Stay::new(self.rules.clone(), purpose.clone(), holds.clone(), inbox);
+        let stay = Stay::new(self.rules.clone(), purpose.clone(), standing.clone(), inbox);
         self.rules.stays.spawn(stay.run(self.state.clone(), guest.id.clone(), self.door.clone()));
-        let room = Room { user: guest.user.clone(), mode: purpose.mode(), holds, calls };
+        let room = Room { user: guest.user.clone(), mode: purpose.mode(), standing, calls };
         guests.insert(guest.id.clone(), room);
         Ok(())
     }

@@ -1,8 +1,8 @@
 //! One guest's time with a resident: it waits, it holds, and for a while it is remembered.
 
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tflatch_protocol::Ask;
@@ -33,6 +33,13 @@ enum Lock {
 }
 
 impl Lock {
+    fn id(&self) -> &LockId {
+        match self {
+            Self::Shared(lock) => lock.id(),
+            Self::Exclusive(lock) => lock.id(),
+        }
+    }
+
     async fn release(self) -> Result<()> {
         match self {
             Self::Shared(lock) => lock.release().await,
@@ -51,11 +58,19 @@ enum End {
     },
 }
 
+/// What others can see of a stay.
+#[derive(Default)]
+pub(super) struct Standing {
+    /// Whether the guest has been told that it has the lock.
+    pub(super) holds: AtomicBool,
+    /// The id of the lock that is held for it.
+    pub(super) lock: OnceLock<LockId>,
+}
+
 pub(super) struct Stay {
     rules: Arc<Rules>,
     purpose: Purpose,
-    /// Whether the guest has been told that it has the lock.
-    holds: Arc<AtomicBool>,
+    standing: Arc<Standing>,
     inbox: mpsc::UnboundedReceiver<Call>,
     /// Requests for the lock that have yet to be answered.
     asking: Vec<Reply<Duration>>,
@@ -67,12 +82,12 @@ impl Stay {
     pub(super) fn new(
         rules: Arc<Rules>,
         purpose: Purpose,
-        holds: Arc<AtomicBool>,
+        standing: Arc<Standing>,
         inbox: mpsc::UnboundedReceiver<Call>,
     ) -> Self {
         let (since, asking) = (Instant::now(), Vec::new());
         let until = since + Ask::patience(Duration::ZERO);
-        Self { rules, purpose, holds, inbox, asking, since, until }
+        Self { rules, purpose, standing, inbox, asking, since, until }
     }
 
     pub(super) async fn run(mut self, state: State, id: LockId, door: Arc<Mutex<()>>) {
@@ -80,7 +95,7 @@ impl Stay {
             Ok(lock) => (self.hold(&lock).await, lock.release().await),
             Err(end) => (end, Ok(())),
         };
-        let held = self.holds.swap(false, Ordering::Relaxed);
+        let held = self.standing.holds.swap(false, Ordering::Relaxed);
         let outcome = match (end, released) {
             (End::Lapse, _) if !held => return,
             (End::Lapse, _) => Err(Denial::Lost),
@@ -152,13 +167,14 @@ impl Stay {
     }
 
     async fn hold(&mut self, lock: &Lock) -> End {
+        self.standing.lock.get_or_init(|| lock.id().clone());
         let server = self.rules.lock.interrupt.clone();
         loop {
             for reply in std::mem::take(&mut self.asking) {
                 self.grant(reply);
             }
             let is_writing =
-                matches!(lock, Lock::Exclusive(_)) && self.holds.load(Ordering::Relaxed);
+                matches!(lock, Lock::Exclusive(_)) && self.standing.holds.load(Ordering::Relaxed);
             let call = tokio::select! {
                 biased;
                 () = sleep_until(self.until) => None,
@@ -183,7 +199,7 @@ impl Stay {
     /// Does not prolong a hold, however often the request for it is repeated.
     fn grant(&mut self, reply: Reply<Duration>) {
         let is_told = reply.send(Ok(self.since.elapsed())).is_ok();
-        if is_told && !self.holds.swap(true, Ordering::Relaxed) {
+        if is_told && !self.standing.holds.swap(true, Ordering::Relaxed) {
             let is_shared = self.purpose.mode() == Mode::Shared;
             self.until = Instant::now() + if is_shared { self.rules.max_age } else { FOR_EVER };
         }

@@ -67,6 +67,15 @@ impl Visitor {
         }
     }
 
+    /// Goes by the ledger alone, where the entry names its user. The same id in a native lock could be
+    /// anybody's.
+    pub(super) async fn forfeit(self: &Arc<Self>, guest: &Guest) -> Result<(), Denial> {
+        match self.decide(guest, Ask::Forfeit).await? {
+            Answer::Lost | Answer::Released => Ok(()),
+            _ => Err(Denial::Foreign),
+        }
+    }
+
     /// Repeats the errand until the answer is one that a guest can be given.
     async fn decide(self: &Arc<Self>, guest: &Guest, ask: Ask) -> Result<Answer> {
         let errand = Errand { id: guest.id.clone(), user: guest.user.clone(), ask };
@@ -90,7 +99,7 @@ impl Visitor {
             tokio::select! {
                 biased;
                 () = interrupt.cancelled() => return Err(stopping()),
-                () = interrupt.stopped(), if errand.ask != Ask::Unlock => return Err(stopping()),
+                () = interrupt.stopped(), if errand.ask.is_lock() => return Err(stopping()),
                 () = tokio::time::sleep(interval) => {}
             }
         }
@@ -125,7 +134,7 @@ impl Visitor {
         let mut line = self.line();
         let mut waiting = line.take()?;
         // A lock that is granted to a guest who has hung up would be stuck.
-        waiting.retain(|ticket| ticket.errand.ask == Ask::Unlock || !ticket.reply.is_closed());
+        waiting.retain(|ticket| !ticket.errand.ask.is_lock() || !ticket.reply.is_closed());
         if waiting.is_empty() {
             return None;
         }

@@ -109,6 +109,7 @@ pub(super) async fn as_tenant(
         attempts += 1;
         match state::write(&parts, &upload.payload, stored.version.as_ref(), lock).await {
             Err(error) if error.kind() == ErrorKind::Conflict && attempts < MAX_ATTEMPTS => {}
+            Err(error) if error.kind() == ErrorKind::LockLost => return Err(Denial::Lost),
             outcome => return Ok(outcome?),
         }
     }

@@ -113,12 +113,19 @@ impl Driver {
         }
     }
 
-    /// A preview that fails is merely asked for again.
+    /// A preview that fails is merely asked for again. So is one that has grown old, as a delete may
+    /// rely on it, and some stores ignore a delete's condition.
     async fn perform(&mut self, locking: &Locking, action: &Action) -> Result<Event> {
+        const MAX_PREVIEW_AGE: Duration = Duration::from_secs(1);
         let Some(read) = self.client.preview() else { return self.request(locking, action).await };
-        let (answer, foreseen) =
-            tokio::join!(self.request(locking, action), self.request(locking, &read));
-        foreseen.into_iter().for_each(|event| self.client.foresee(event));
+        let preview = tokio::time::timeout(MAX_PREVIEW_AGE, self.request(locking, &read));
+        let sent = Instant::now();
+        let (answer, foreseen) = tokio::join!(self.request(locking, action), preview);
+        if let Ok(Ok(event)) = foreseen
+            && sent.elapsed() <= MAX_PREVIEW_AGE
+        {
+            self.client.foresee(event);
+        }
         answer
     }
 

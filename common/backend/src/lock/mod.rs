@@ -141,14 +141,7 @@ impl ExclusiveLock {
 
     /// Fails unless every native lock is still this one.
     pub(crate) async fn confirm(&self) -> Result<()> {
-        let parts = self.parts();
-        for (index, lock) in parts.locking.iter().flat_map(|locking| &locking.locks).enumerate() {
-            let holder = requests::holder(lock.as_ref(), Some(self.id())).await?;
-            if holder.is_none_or(|holder| holder.id() != Some(self.id())) {
-                return Err(explain::loss(Loss::Broken(index), parts));
-            }
-        }
-        Ok(())
+        confirm(self.parts(), self.id()).await
     }
 
     pub(crate) fn parts(&self) -> &Parts {
@@ -181,6 +174,17 @@ impl ExclusiveLock {
     pub(crate) async fn release_unchecked(self) -> Result<()> {
         self.0.release(Departure::Unchecked).await
     }
+}
+
+/// Fails unless every native lock is held under `id`.
+pub(crate) async fn confirm(parts: &Parts, id: &LockId) -> Result<()> {
+    for (index, lock) in parts.locking.iter().flat_map(|locking| &locking.locks).enumerate() {
+        let holder = requests::holder(lock.as_ref(), Some(id)).await?;
+        if holder.is_none_or(|holder| holder.id() != Some(id)) {
+            return Err(explain::loss(Loss::Broken(index), parts));
+        }
+    }
+    Ok(())
 }
 
 pub(crate) fn can_last(parts: &Parts) -> bool {

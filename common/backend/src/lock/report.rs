@@ -41,12 +41,6 @@ impl LockReport {
         named(id).or_else(|| named(holder?.printed_id()?))
     }
 
-    /// Whom a server knew the guest with this id as.
-    pub(crate) fn user_of(&self, id: &LockId) -> Option<&str> {
-        let ledger = self.survey.ledger.as_ref()?;
-        ledger.entries().chain(&ledger.tenant).find(|entry| entry.id == *id)?.user()
-    }
-
     /// If this guest holds every native lock: its entry, and the id in those locks.
     pub(crate) fn tenancy_of(&self, id: &LockId, user: &str) -> Option<(&Entry, &LockId)> {
         self.survey.tenancy().filter(|(tenant, _)| tenant.id == *id && tenant.user() == Some(user))

@@ -25,9 +25,10 @@ pub(crate) async fn write(
     replaces: Option<&Version>,
     lock: &LockId,
 ) -> Result<Version> {
-    let version = store(parts.state.as_ref(), payload, replaces, lock).await?;
+    let version = store(parts, payload, replaces, lock).await?;
     if let Some(cell) = &parts.digest {
-        store_digest(cell.as_ref(), Some(&payload.md5_hex())).await.map_err(|cause| {
+        let of = Some((parts.state.as_ref(), &version, payload));
+        store_digest_of(of, cell.as_ref(), Some(&payload.md5_hex())).await.map_err(|cause| {
             let message = format!("wrote {}, but not its digest", parts.state.address());
             Error::new(cause.kind(), message)
                 .because(cause.message())
@@ -39,10 +40,24 @@ pub(crate) async fn write(
 
 /// Unlike stock's, the write has a condition, or it could land late and replace the next writer's.
 pub(super) async fn store_digest(cell: &dyn DigestCell, md5_hex: Option<&str>) -> Result<()> {
+    store_digest_of(None, cell, md5_hex).await
+}
+
+/// Does nothing once a later write has replaced that version of the state: the digest is then its.
+async fn store_digest_of(
+    state: Option<(&dyn StateObject, &Version, &Payload)>,
+    cell: &dyn DigestCell,
+    md5_hex: Option<&str>,
+) -> Result<()> {
     let address = cell.address();
     let attempt = || async {
         let over = cell.read().await?;
         if over.as_deref() == md5_hex {
+            return Ok(());
+        }
+        if let Some((object, version, payload)) = state
+            && is_replaced(object, version, payload).await?
+        {
             return Ok(());
         }
         match cell.write(md5_hex, over.as_deref()).await? {
@@ -54,13 +69,28 @@ pub(super) async fn store_digest(cell: &dyn DigestCell, md5_hex: Option<&str>) -
     persistently(|| within(REQUEST_TIMEOUT, &address, attempt())).await
 }
 
-async fn store(
+/// The content decides, in case a store spells one version in two ways.
+async fn is_replaced(
     object: &dyn StateObject,
+    version: &Version,
+    payload: &Payload,
+) -> Result<bool> {
+    if object.stat().await?.is_none_or(|stat| stat.version == *version) {
+        return Ok(false);
+    }
+    match outcome(object, None, payload).await {
+        Err(error) if error.kind() == ErrorKind::Conflict => Ok(true),
+        outcome => outcome.map(|_| false),
+    }
+}
+
+async fn store(
+    parts: &Parts,
     payload: &Payload,
     replaces: Option<&Version>,
     lock: &LockId,
 ) -> Result<Version> {
-    let address = object.address();
+    let (object, address) = (parts.state.as_ref(), parts.state.address());
     // Comparing first also covers stores that ignore the condition when the object is missing.
     let current = persistently(|| within(REQUEST_TIMEOUT, &address, object.stat())).await?;
     if current.as_ref().filter(|stat| stat.size > 0).map(|stat| &stat.version) != replaces {
@@ -89,7 +119,10 @@ async fn store(
             Ok(Some(version)) => return Ok(version),
             Err(error) if error.kind() == ErrorKind::Conflict => return Err(error),
             Err(error) if !error.is_transient() => error,
-            _ if goes_on => continue,
+            _ if goes_on => match persistently(|| crate::lock::confirm(parts, lock)).await {
+                Ok(()) => continue,
+                Err(error) => error,
+            },
             _ => failure,
         };
         let hint = "The write may have landed: read the state before you write it again.";

@@ -20,7 +20,7 @@ impl Errand {
     pub(super) fn owns(&self, entry: &Entry) -> bool {
         let is_alike = match self.ask {
             Ask::Lock { mode, .. } => mode == entry.mode,
-            Ask::Unlock => true,
+            Ask::Unlock | Ask::Forfeit => true,
         };
         entry.id == self.id && entry.user() == Some(&self.user) && is_alike
     }
@@ -70,9 +70,16 @@ pub enum Ask {
     },
     /// To give back the lock, or its place.
     Unlock,
+    /// The same, by its user's force. The guest may still be running, so its hold counts as lost.
+    Forfeit,
 }
 
 impl Ask {
+    /// Whether it is for the lock, and not to leave.
+    pub fn is_lock(&self) -> bool {
+        matches!(self, Self::Lock { .. })
+    }
+
     /// How long a waiter that first asked this long ago keeps its place after a refusal.
     ///
     /// Stock asks again after one second if it is going to wait at all, and doubles that up to 16.

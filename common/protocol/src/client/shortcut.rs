@@ -8,6 +8,8 @@ use crate::{Action, Event, Exchange, Ledger, NativeState, Snapshot, StoreTime, S
 
 /// The longest that the store's clock is reckoned forward by the local one.
 const MAX_MEMORY_AGE: Duration = Duration::from_secs(60);
+/// With a shorter one, another closer could remove the lock unchecked while a lost reply is awaited.
+const MIN_LEASE_TO_CLOSE_FIRST: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Shortcuts {
@@ -78,7 +80,8 @@ impl Client {
     /// Closes the group first, and checks the native locks as it comes to remove them. Nobody else
     /// may remove them by then, so that shows as much as a check beforehand.
     pub(super) fn close_before_checking(&mut self) -> Option<Action> {
-        let (memory, group) = (self.recall()?, self.group.clone()?);
+        let memory = self.recall().filter(|_| self.request.lease >= MIN_LEASE_TO_CLOSE_FIRST)?;
+        let group = self.group.clone()?;
         self.shortcuts.unchecked = self.acquisitions.len();
         self.suspect(&group);
         Some(self.leave_from(memory))

@@ -55,7 +55,7 @@ impl Evidence {
 
 impl Visit {
     fn asks_for(&self, entry: &Entry) -> bool {
-        self.errands.iter().any(|errand| errand.ask != Ask::Unlock && errand.owns(entry))
+        self.errands.iter().any(|errand| errand.ask.is_lock() && errand.owns(entry))
     }
 
     /// `None` for a guest that has been admitted, and for an unlock whose native locks remain.
@@ -64,8 +64,12 @@ impl Visit {
             |record: &LockInfo| ledger.closing.iter().any(|closing| closing.group == record.id);
         match errand.ask {
             // Whoever comes straight after an unlock must find the lock free.
-            Ask::Unlock if self.evidence.records.iter().flatten().any(is_being_closed) => None,
-            Ask::Unlock => Some(errand.outcome_of_unlock(ledger)),
+            Ask::Unlock | Ask::Forfeit
+                if self.evidence.records.iter().flatten().any(is_being_closed) =>
+            {
+                None
+            }
+            Ask::Unlock | Ask::Forfeit => Some(errand.outcome_of_unlock(ledger)),
             _ if self.turned_away.contains(&errand.id) => Some(Answer::Full),
             _ => errand.outcome_of_lock(ledger, now),
         }
@@ -73,7 +77,7 @@ impl Visit {
 
     /// The lease of the first of its guests that waits. It paces the visit's retries, as a client's own does.
     pub(super) fn lease(&self, ledger: &Ledger) -> Option<Lease> {
-        let asking = self.errands.iter().filter(|errand| errand.ask != Ask::Unlock);
+        let asking = self.errands.iter().filter(|errand| errand.ask.is_lock());
         let mut listed = asking.filter_map(|errand| ledger.entry(&errand.id));
         listed.find(|entry| !entry.is_holding_guest()).map(|entry| entry.lease)
     }
@@ -104,7 +108,7 @@ impl Client {
         max_age: Duration,
     ) -> (Self, Action) {
         let mut client = Self::new(Request { timeout: Duration::ZERO, ..request }, seed);
-        let unlocks = errands.iter().any(|errand| errand.ask == Ask::Unlock);
+        let unlocks = errands.iter().any(|errand| !errand.ask.is_lock());
         client.visit = Some(Box::new(Visit {
             answers: vec![None; errands.len()],
             errands,
@@ -186,6 +190,7 @@ impl Client {
             (Ask::Unlock, true) if !evidence.vouches_for(entry, ledger, now) => {
                 ledger.part(id, Parting::Lost, now);
             }
+            (Ask::Forfeit, _) => ledger.part(id, Parting::Lost, now),
             (Ask::Unlock, _) => ledger.part(id, Parting::Released, now),
         }
     }

@@ -56,10 +56,18 @@ impl<'a> External<'a> {
             job = names.iter().fold(job, |job, name| job.env(name, &address));
         }
 
-        let service = tokio::spawn(server.run());
+        let mut service = tokio::spawn(server.run());
         let status = job.run(&mut signals, std::future::pending()).await;
         closing.stop();
-        signals.during(service).await.unwrap_or_default().iter().for_each(report);
+        let interrupt = signals.interrupt();
+        let closed = async {
+            tokio::select! {
+                leftovers = &mut service => return leftovers,
+                () = interrupt.cancelled() => closing.cancel(),
+            }
+            service.await
+        };
+        signals.during(closed).await.unwrap_or_default().iter().for_each(report);
         status.map(child::exit_like)
     }
 }
