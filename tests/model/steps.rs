@@ -418,6 +418,9 @@ impl World {
                 promises::observe(self)?;
             }
         }
+        // One that is still retrying now sleeps through its claim, and a lone reader checks as closer.
+        self.facts.disrupted |=
+            self.actors.iter().any(|a| a.role == Role::Reader && a.is_leaving());
         self.facts.now += LEASE / 2;
         Ok(())
     }
