@@ -89,8 +89,6 @@ fn with_guests() -> Vec<(&'static str, Scenario)> {
         ("long::guests::reader_and_library", coarse(&[GuestReader, Reader, Writer], 1)),
         ("long::guests::writer_and_library", coarse(&[GuestWriter, Reader, Writer], 1)),
         ("long::guests::wrapped_apply", coarse(&[GuestWriter, Wrapper], 1)),
-        ("long::guests::two_faults_with_a_reader", coarse(&[GuestReader, Stock], 2)),
-        ("long::guests::two_faults_with_a_writer", coarse(&[GuestWriter, Stock], 2)),
         ("long::guests::first_use", stateless(coarse(&[GuestReader, GuestWriter, Stock], 1))),
         ("long::guests::nobody_waits", hurried(coarse(&[GuestReader, GuestWriter, Reader], 1))),
         ("long::guests::crowd", coarse(MIXED, 0)),
@@ -150,6 +148,13 @@ fn main() -> std::process::ExitCode {
     let copies = Scenario { locks: &[Record, Record], faults: &[Fault::Repeated], ..copies };
     trials.push(holds("copies_of_a_lock_and_its_release".into(), copies));
     trials.extend(particular_guests());
+    // With two records these are too large.
+    for (name, roles) in [("reader", &[GuestReader, Stock]), ("writer", &[GuestWriter, Stock])] {
+        for (store, locks) in STORES.into_iter().filter(|(_, locks)| locks.len() == 1) {
+            let name = format!("long::guests::two_faults_with_a_{name}::{store}");
+            trials.push(holds(name, Scenario { locks, ..coarse(roles, 2) }));
+        }
+    }
     // These two are the largest, and on the other stores several times larger still.
     for (name, faults) in [("a_pause", &[Fault::Pause]), ("an_unlock", &[Fault::ForceUnlock])] {
         let crowd = Scenario { faults, races_to_the_end: false, ..Scenario::new(CROWD, 1) };
