@@ -19,8 +19,9 @@ pub async fn workspaces(choice: &Choice) {
         let (ours, stock) =
             (|| rig.project.tflatch("workspace list"), || rig.project.stock("workspace list"));
         fill(&rig, place.cloud, 10_000);
-        assert_eq!(rig.project.stock_workspaces().await.len(), 10_001);
-        assert_eq!(ours().output().await.succeeds().stdout.lines().count(), 10_001);
+        for launch in [ours(), stock()] {
+            assert_eq!(launch.output().await.succeeds().stdout.matches("  w0").count(), 10_000);
+        }
         let [few, stock] = Cost::of_each(ROUNDS, [&ours, &stock]).await;
         fill(&rig, place.cloud, 100_000);
         place.row(&[&few, &stock.against(few), &Cost::of(ours()).await.against(few)]);
