@@ -12,6 +12,7 @@ mod hold;
 mod leave;
 mod pacing;
 mod request;
+mod retry;
 mod shortcut;
 mod visit;
 
@@ -370,36 +371,6 @@ impl Client {
             (Task::Release(_), Finding::Released) => self.release_below(lock),
             (_, Finding::Released) => self.sweep_below(lock),
         }
-    }
-
-    /// Losing a race is not being locked out, so the timeout does not apply.
-    fn on_race(&mut self) -> Action {
-        self.pacing.store_works();
-        if self.status != Status::Holding && self.pacing.is_out_of_patience(self.now) {
-            return self.abandon_task(Failure::Contended);
-        }
-        self.retry()
-    }
-
-    fn on_failure(&mut self, awaiting: &Awaiting, transient: bool, sent_at: Duration) -> Action {
-        self.ledger_in_doubt |= transient && matches!(awaiting, Awaiting::LedgerWrite(_));
-        let worth_retrying = self.pacing.record_failure(sent_at, self.now) && transient;
-        // A holder has nothing to gain by giving up: the check on leaving tells what came of it.
-        if worth_retrying || self.status == Status::Holding {
-            return self.retry();
-        }
-        self.abandon_task(Failure::Store)
-    }
-
-    fn retry(&mut self) -> Action {
-        // Going back to the ledger keeps the lease alive, however long the trouble lasts.
-        let task = match self.task {
-            Task::Probe | Task::Seed | Task::Secure(_) => Task::Queue,
-            Task::Watch(_) | Task::Sweep(_) if self.status == Status::Holding => Task::Renew,
-            task => task,
-        };
-        let pause = self.pacing.backoff(self.now, self.entropy.percent(), self.longest_backoff());
-        self.sleep(pause, task)
     }
 
     /// The id that this client's native locks carry.
