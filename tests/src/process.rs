@@ -138,6 +138,22 @@ impl fmt::Display for Process {
     }
 }
 
+/// Catches, and drops, the interrupts that this process was started to ignore, as under `nohup` or in a
+/// script's background. Its children would otherwise ignore them too.
+pub fn stop_bequeathing_ignored_signals() {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:")).unwrap();
+    let ignored = u64::from_str_radix(mask.trim(), 16).unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+    let _inside = runtime.enter();
+    for signal in [Signal::SIGHUP, Signal::SIGINT].map(|signal| signal as i32) {
+        if ignored & (1 << (signal - 1)) != 0 {
+            // The handler stays for the life of the process.
+            drop(tokio::signal::unix::signal(signal.into()).unwrap());
+        }
+    }
+}
+
 /// The peak resident memory of a process that is still running.
 pub fn peak_mebibytes(id: u32) -> Option<u64> {
     let status = std::fs::read_to_string(format!("/proc/{id}/status")).ok()?;

@@ -35,6 +35,7 @@ struct Case<Input> {
 }
 
 fn main() -> std::process::ExitCode {
+    tflatch_tests::process::stop_bequeathing_ignored_signals();
     let trials = [
         azurerm::trials(),
         commands::trials(),
