@@ -144,6 +144,9 @@ fn main() -> std::process::ExitCode {
     let late = Scenario::new(&[Reader, Writer], 2);
     let late = Scenario { faults: &[Fault::Late, Fault::Interrupt], ..late };
     trials.push(holds("a_late_arrival_that_has_given_up".into(), late));
+    let forced = Scenario::new(&[Reader, Reader], 2);
+    let forced = Scenario { faults: &[Fault::ForceUnlock, Fault::StockUnlock], ..forced };
+    trials.push(holds("a_member_that_was_forced_out_creates_the_lock".into(), forced));
     let copies = Scenario::new(&[Writer, Stock], 2);
     let copies = Scenario { locks: &[Record, Record], faults: &[Fault::Repeated], ..copies };
     trials.push(holds("copies_of_a_lock_and_its_release".into(), copies));

@@ -221,6 +221,12 @@ fn under_one_write_a_second_a_few_clients_keep_short_leases() {
     }
 }
 
+/// Where writes are limited, a server takes every one for the length of a library reader's lease.
+#[test]
+fn the_requests_of_guests_stretch_the_leases_of_others() {
+    simulate(crate::random::plan(71_677), |facts| assert!(!facts.was_evicted(&facts.lives[1])));
+}
+
 #[test]
 fn wall_clocks_that_are_hours_off_change_nothing() {
     for seed in 0..crate::rounds(40) {

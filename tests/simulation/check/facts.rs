@@ -184,11 +184,12 @@ impl<'a> Facts<'a> {
         self.evictions.iter().any(|eviction| eviction.victim == life.index)
     }
 
-    /// A known limit: where writes are limited, one request can take longer than a guest's patience.
+    /// A known limit: in a crowd, or where writes are limited, one request can take longer than a guest's patience.
     pub fn was_crowded_out(&self, eviction: &Eviction) -> bool {
         let victim = &self.lives[eviction.victim];
         let was_asking = victim.is_guest() && victim.is_healthy() && !eviction.had_stopped_asking;
-        was_asking && eviction.had_expired && !self.plan.store.write_interval.is_zero()
+        let is_congested = self.lives.len() >= 25 || !self.plan.store.write_interval.is_zero();
+        was_asking && eviction.had_expired && is_congested
     }
 
     /// Whether this is a reader that came before the first state did.

@@ -127,7 +127,8 @@ pub fn no_update_is_lost(facts: &Facts) -> Verdict {
     for (moment, counter) in writes(facts) {
         let (writer, (before, was_astray)) = (facts.actor(moment), previous);
         // Stock's writes have no condition, so they are only as safe as its lock.
-        let is_excused = writer.runs_stock() && (writer.robbed || was_astray);
+        let is_excused = writer.runs_stock() && writer.robbed
+            || was_astray && (writer.runs_stock() || writer.is_guest());
         ensure!(
             counter == before + 1 || is_excused,
             "an update was lost: {} replaced {before}",

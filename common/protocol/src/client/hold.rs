@@ -46,8 +46,11 @@ impl Client {
     /// It is given to every entry, because those who came first cannot renew through the crowd.
     pub(super) fn crowded_lease(&self, ledger: &Ledger) -> Duration {
         const RENEWALS_PER_LEASE: u32 = 4;
-        let renewing = ledger.entries().filter(|entry| entry.guest.is_none());
-        let entries = u32::try_from(renewing.count()).unwrap_or(u32::MAX);
+        /// Guests do not renew, but their requests write. More than this many share their writes.
+        const MAX_GUESTS_COUNTED: usize = 8;
+        let guests = ledger.entries().filter(|entry| entry.guest.is_some()).count();
+        let entries = ledger.entries().count() - guests.saturating_sub(MAX_GUESTS_COUNTED);
+        let entries = u32::try_from(entries).unwrap_or(u32::MAX);
         let is_crowded = entries > CROWD || self.pacing.is_throttled();
         let writes = if is_crowded { entries.saturating_mul(2 * RENEWALS_PER_LEASE) } else { 0 };
         self.request.write_interval.saturating_mul(writes)

@@ -54,7 +54,15 @@ impl Client {
 
     /// Takes the answer to the [`preview`](Self::preview), before that to the current action.
     pub fn foresee(&mut self, event: Event) {
-        if let Some(read) = self.preview() {
+        // A closer may rely on having seen its lock, but not on having missed it: a member that was
+        // forced out can still create one before the group is closed.
+        let counts = |read: &Action| match (read, &event) {
+            (Action::Native { lock, .. }, Event::Native(state)) => {
+                self.is_same_acquisition(*lock, state)
+            }
+            _ => true,
+        };
+        if let Some(read) = self.preview().filter(counts) {
             self.shortcuts.foreseen = Some(Box::new((read, event)));
         }
     }
