@@ -11,25 +11,32 @@ use tflatch_tests::median;
 use crate::rig::{Choice, Place, ROUNDS, heading};
 
 pub async fn readers(choice: &Choice) {
+    table(choice, 32, ROUNDS).await;
+}
+
+pub async fn growth(choice: &Choice) {
+    table(choice, 320, 1).await;
+}
+
+async fn table(choice: &Choice, count: usize, rounds: usize) {
     heading(
-        "Readers that arrive together",
-        &["32 are in", "Requests each", "320 are in", "Requests each"],
+        &format!("{count} readers that arrive together"),
+        &["All in", "Requests each", "Failed"],
     );
     for place in choice.places() {
-        let mut rounds = Vec::new();
-        for _ in 0..ROUNDS {
-            rounds.push(arrive(place, 32).await);
+        let (mut times, mut requests, mut failed) = (Vec::new(), Vec::new(), 0);
+        for _ in 0..rounds {
+            let round = arrive(place, count).await;
+            times.push(round.0);
+            requests.push(round.1);
+            failed += round.2;
         }
-        let (times, requests): (Vec<_>, Vec<_>) = rounds.into_iter().unzip();
-        let (few, (many, many_requests)) = (median(times), arrive(place, 320).await);
-        let grown = format!("{many:.1} s, {:.1}×", many / few);
-        let [requests, many_requests] = [median(requests), many_requests].map(f64::round);
-        place.row(&[&format!("{few:.2} s"), &requests, &grown, &many_requests]);
+        place.row(&[&format!("{:.2} s", median(times)), &median(requests).round(), &failed]);
     }
 }
 
-/// The seconds until all hold the lock, and the requests of each until then.
-async fn arrive(place: Place, count: usize) -> (f64, f64) {
+/// The seconds until all have their answer, the requests of each until then, and how many failed.
+async fn arrive(place: Place, count: usize) -> (f64, f64, usize) {
     let rig = place.rig().await;
     let mut clients = Vec::new();
     rig.relay.pass_all();
@@ -46,11 +53,12 @@ async fn arrive(place: Place, count: usize) -> (f64, f64) {
 
     let (started, at_once) = (Instant::now(), LockOptions::new());
     let locks = join_all(clients.iter().map(|client| client.lock_shared(&at_once))).await;
-    let figures =
-        (started.elapsed().as_secs_f64(), requests.load(Ordering::Relaxed) as f64 / count as f64);
+    let seconds = started.elapsed().as_secs_f64();
+    let requests = requests.load(Ordering::Relaxed) as f64 / count as f64;
+    let failed = locks.iter().filter(|lock| lock.is_err()).count();
     rig.relay.pass_all();
-    for lock in locks {
-        lock.unwrap().release().await.unwrap();
+    for lock in locks.into_iter().flatten() {
+        lock.release().await.unwrap();
     }
-    figures
+    (seconds, requests, failed)
 }

@@ -28,6 +28,7 @@ const SECTIONS: &[Section] = &[
     ("plans", |choice| Box::pin(plans::at_once(choice))),
     ("stream", |choice| Box::pin(plans::stream(choice))),
     ("readers", |choice| Box::pin(crowd::readers(choice))),
+    ("crowd", |choice| Box::pin(crowd::growth(choice))),
     ("handover", |choice| Box::pin(waiting::handover(choice))),
     ("polling", |choice| Box::pin(waiting::polling(choice))),
     ("wrapper", |choice| Box::pin(lone::wrapper(choice))),
