@@ -1,7 +1,6 @@
 //! Many readers that arrive together, each a client of the library with its own connections.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use futures::future::join_all;
@@ -43,13 +42,7 @@ async fn arrive(place: Place, count: usize) -> (f64, f64, usize) {
     for _ in 0..count {
         clients.push(rig.client().await);
     }
-    let requests = Arc::new(AtomicUsize::new(0));
-    let counted = requests.clone();
-    rig.relay.intercept(move |_| {
-        counted.fetch_add(1, Ordering::Relaxed);
-        None
-    });
-    rig.delay();
+    let requests = rig.count_requests();
 
     let (started, at_once) = (Instant::now(), LockOptions::new());
     let locks = join_all(clients.iter().map(|client| client.lock_shared(&at_once))).await;

@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 use std::process::Stdio;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
@@ -79,6 +81,18 @@ impl Rig {
     pub fn reset(&self) {
         self.relay.pass_all();
         self.delay();
+    }
+
+    /// Counts the requests from now on.
+    pub fn count_requests(&self) -> Arc<AtomicUsize> {
+        let requests = Arc::new(AtomicUsize::new(0));
+        let counted = requests.clone();
+        self.relay.intercept(move |_| {
+            counted.fetch_add(1, Ordering::Relaxed);
+            None
+        });
+        self.delay();
+        requests
     }
 
     /// For after the relay has been given a handler.

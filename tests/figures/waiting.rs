@@ -1,7 +1,7 @@
 //! What waiting for a lock costs, in time and in requests.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
@@ -90,13 +90,7 @@ pub async fn polling(choice: &Choice) {
 async fn two_waiters(rig: &Rig) -> [f64; 2] {
     /// Both fit between a lease's start and its first renewal.
     const WINDOW: Duration = Duration::from_secs(6);
-    let requests = Arc::new(AtomicUsize::new(0));
-    let counted = requests.clone();
-    rig.relay.intercept(move |_| {
-        counted.fetch_add(1, Ordering::Relaxed);
-        None
-    });
-    rig.delay();
+    let requests = rig.count_requests();
     let (mut rates, mut waiters) = ([0.0; 2], Vec::new());
     for rate in &mut rates {
         let client = rig.client().await;
