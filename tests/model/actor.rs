@@ -218,6 +218,8 @@ fn request(role: Role, scenario: &Scenario) -> Request {
         // Pausing for stock is a matter of minutes, and so of the simulation.
         pause: PausePolicy { every: Duration::ZERO, length: LEASE * 100, drain: Duration::ZERO },
         write_interval: Duration::ZERO,
+        retry_budget: Duration::ZERO,
+        ledger_table: String::new(),
         who,
         operation,
         reason,

@@ -1,6 +1,6 @@
 //! What each step does to the world.
 
-use tflatch_protocol::{Action, Departure, Event, LockId};
+use tflatch_protocol::{Action, Departure, Event, LockId, Version, Written};
 
 use crate::actor::{Actor, LEASE, Program};
 use crate::promises;
@@ -27,6 +27,9 @@ impl World {
             Step::Leave(slot) => self.tell_to_leave(slot, Departure::Checked),
             Step::Land(sent) => {
                 let sent = self.in_flight.remove(sent);
+                if self.has_slow_deletes() {
+                    self.facts.landed.push((sent.sender.clone(), sent.action.clone()));
+                }
                 self.answer(&sent).map(drop)
             }
             Step::OutwaitTheDead => self.outwait_the_dead(),
@@ -103,10 +106,11 @@ impl World {
         if actor.is_writing() {
             self.write_state();
         }
-        actor.overlapped &= how == Departure::Checked;
+        let is_checked = how == Departure::Checked;
+        actor.overlapped &= is_checked;
         self.deliver(&mut actor, Event::Leave(how))?;
         // To leave earlier and then stall would only shorten the hold that is being checked.
-        if self.facts.faults_left == 0 && how == Departure::Checked && actor.preview().is_none() {
+        if self.facts.faults_left == 0 && is_checked && actor.preview().is_none() {
             self.act(&mut actor, None)?;
         }
         self.put_back(actor)
@@ -162,10 +166,19 @@ impl World {
 
     fn send(&mut self, sent: Sent, fault: Option<Fault>) -> Result<Event, Broken> {
         let silence = Event::Failed { transient: true };
-        if matches!(fault, Some(Fault::Late | Fault::Repeated)) {
+        let is_repeat =
+            |other: &Shaped<Sent>| other.sender == sent.sender && other.action == sent.action;
+        if self.has_slow_deletes() && self.in_flight.iter().any(is_repeat) {
+            return Ok(Event::InFlight);
+        }
+        if self.facts.landed.contains(&(sent.sender.clone(), sent.action.clone())) {
+            return Ok(Event::Written(Written::Applied(Version::new(""))));
+        }
+        if matches!(fault, Some(Fault::Late | Fault::Repeated | Fault::Slow)) {
             self.in_flight.push(Shaped::new(sent.clone()));
         }
         match fault {
+            Some(Fault::Slow) => Ok(Event::InFlight),
             Some(Fault::LostRequest | Fault::Late) => Ok(silence),
             Some(Fault::Denied) => Ok(Event::Failed { transient: false }),
             Some(Fault::LostReply) => self.answer(&sent).map(|_| silence),

@@ -151,6 +151,9 @@ fn main() -> std::process::ExitCode {
     let copies = Scenario::new(&[Writer, Stock], 2);
     let copies = Scenario { locks: &[Record, Record], faults: &[Fault::Repeated], ..copies };
     trials.push(holds("copies_of_a_lock_and_its_release".into(), copies));
+    let slow = Scenario::new(&[Reader, Writer, Wrapper], 2);
+    let slow = Scenario { locks: &[BlindDelete], faults: &[Fault::Slow], ..slow };
+    trials.push(holds("a_slow_blind_delete".into(), slow));
     trials.extend(particular_guests());
     // With two records these are too large.
     for (name, roles) in [("reader", &[GuestReader, Stock]), ("writer", &[GuestWriter, Stock])] {

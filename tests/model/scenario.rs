@@ -36,6 +36,9 @@ pub enum Fault {
     LostReply,
     /// A write times out, and lands at any later moment or never.
     Late,
+    /// A release that the store will not check takes any time to arrive, and its sender knows that.
+    /// It is in no list below, as only one kind of store has it.
+    Slow,
     /// A write is answered, and a copy lands at any later moment.
     Repeated,
     /// A write lands twice at once, and the client hears only the second answer.

@@ -57,7 +57,9 @@ impl System for World {
         }
         let previews = (0..self.actors.len()).filter(|slot| self.actors[*slot].preview().is_some());
         steps.extend(previews.map(|slot| (Step::Preview(slot), Fairness::Optional)));
-        steps.extend((0..self.in_flight.len()).map(|sent| (Step::Land(sent), Fairness::Optional)));
+        let arrives =
+            if self.has_slow_deletes() { Fairness::Inevitable } else { Fairness::Optional };
+        steps.extend((0..self.in_flight.len()).map(|sent| (Step::Land(sent), arrives)));
         if self.waits_for_the_dead() {
             steps.push((Step::OutwaitTheDead, Fairness::Inevitable));
         }
@@ -167,6 +169,11 @@ impl World {
         self.facts.lease_is_owed && self.lists_the_dead() && self.actors.iter().all(is_idle)
     }
 
+    /// Such a scenario has no other fault that leaves a request in flight.
+    pub fn has_slow_deletes(&self) -> bool {
+        self.scenario.faults.contains(&Fault::Slow)
+    }
+
     /// Whether a delete is under way that is assumed to arrive before anything else removes the lock.
     fn must_not_stall(&self) -> bool {
         self.scenario.assumes_prompt_deletes() && self.actors.iter().any(|a| a.is_about_to_delete())
@@ -214,6 +221,7 @@ impl World {
             Fault::Late | Fault::Repeated => {
                 actors(&|a| is_about_to_write(a) && !(is_prompt && a.is_about_to_delete()))
             }
+            Fault::Slow => actors(&Actor::is_about_to_delete),
             Fault::Interrupt => actors(&|a| match &a.guest {
                 Some(guest) => !guest.was_granted && !a.has_started,
                 None => !a.visits() && a.is_asleep() && !a.is_holding() && !a.is_leaving(),

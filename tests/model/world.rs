@@ -57,6 +57,8 @@ pub struct Facts {
     pub unlocked: Vec<LockId>,
     /// Someone has gone without leaving the ledger, so others may have to wait for one lease.
     pub lease_is_owed: bool,
+    /// Slow releases that have landed, with their senders, who may yet ask for the answer.
+    pub landed: Vec<(LockId, Action)>,
     /// Something has happened for which a live client may fail.
     pub disrupted: bool,
     /// Something has happened that may leave a lock to the next run.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Failure, Ledger, NativeOp, NativeState, StoreTime, Version};
+use crate::{Failure, Ledger, LockId, NativeOp, NativeState, StoreTime, Version};
 
 /// One request to make, or one pause. Any request may also be answered with [`Event::Failed`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -52,6 +52,9 @@ pub enum Event {
         /// Whether trying again could help.
         transient: bool,
     },
+    /// A release has had no answer yet, on a store that may not check its condition. If it is asked
+    /// for again, wait on for that answer: a second copy could free the lock of whoever comes next.
+    InFlight,
     /// The sleep is over.
     Woke,
     /// Stop waiting, or stop holding.
@@ -77,7 +80,7 @@ pub enum Written {
 }
 
 /// How a holder leaves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Departure {
     /// Confirm that the lock was held throughout, then release it.
     Checked,
@@ -85,4 +88,7 @@ pub enum Departure {
     Unchecked,
     /// Leave the ledger, but keep a writer's native locks until someone forces them.
     Lasting,
+    /// End a turn whose program has gone without freeing the native lock with this id. The ledger
+    /// then marks that lock as stale.
+    Abandoned(LockId),
 }

@@ -25,5 +25,5 @@ pub use ledger::{
 };
 pub use lock_info::LockInfo;
 pub use native::{Exchange, Finding, Holder, LockSpec, NativeOp, NativeState, Progress, Style};
-pub use survey::{Survey, Target};
+pub use survey::{Custody, Survey, Target};
 pub use time::{MAX_LEASE, MIN_LEASE, StoreTime};

@@ -18,6 +18,7 @@ const GROUP_ADVICE: &str = "Shared by one or more plans through tflatch, and fre
     as does force-unlock with this ID.";
 const ANY_MARK: &str = " [tflatch-";
 const MARK_START: &str = " [tflatch-group ledger=";
+const TABLE: &str = "table=";
 const GUEST_MARK_START: &str = " [tflatch-guest ledger=";
 
 /// The record in a native lock, as Terraform and OpenTofu write it.
@@ -107,8 +108,9 @@ impl LockInfo {
     }
 
     /// Turns the record into a group's. `acquisition` tells this taking of the lock from any other.
-    pub(crate) fn for_group(self, ledger: &LockId, acquisition: &LockId) -> Self {
-        let info = format!("{GROUP_ADVICE}{MARK_START}{ledger} acquisition={acquisition}]");
+    pub(crate) fn for_group(self, ledger: &LockId, table: &str, acquisition: &LockId) -> Self {
+        let table = if table.is_empty() { String::new() } else { format!(" {TABLE}{table}") };
+        let info = format!("{GROUP_ADVICE}{MARK_START}{ledger}{table} acquisition={acquisition}]");
         Self { operation: Self::PLAN.to_owned(), info, ..self }
     }
 
@@ -116,6 +118,12 @@ impl LockInfo {
     /// text that a person chose cannot make a writer's lock look abandoned.
     pub(crate) fn ledger(&self) -> Option<&str> {
         self.ledger_after(MARK_START).filter(|_| self.operation == Self::PLAN)
+    }
+
+    /// The table that holds the ledger of this group, if the record names one.
+    pub fn ledger_table(&self) -> Option<&str> {
+        let (_, mark) = self.info.rsplit_once(MARK_START).filter(|_| self.is_shared())?;
+        mark.split(' ').find_map(|word| word.strip_prefix(TABLE))
     }
 
     /// Turns a writer's record into that of a guest, whose lock lasts for as long as `ledger` says.
@@ -200,7 +208,8 @@ mod tests {
 
     #[test]
     fn only_a_group_names_a_ledger() {
-        let group = stock().for_group(&"the-ledger".into(), &"first".into());
+        let group = stock().for_group(&"the-ledger".into(), "locks", &"first".into());
+        assert_eq!((group.ledger_table(), stock().ledger_table()), (Some("locks"), None));
         assert_eq!(group.ledger(), Some("the-ledger"));
         assert_eq!(stock().ledger(), None);
         assert_eq!(group.clone().for_writer(&group.info).ledger(), None);

@@ -43,6 +43,18 @@ impl Target {
     }
 }
 
+/// Whether a native lock will be freed without a person's help. Exclusion never depends on this:
+/// only whether a client thinks it worth waiting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Custody {
+    /// It belongs to a client that is renewing its lease, or the next client removes it.
+    Attended,
+    /// It may belong to the writer whose turn it is, which has yet to record that it has started.
+    Undecided,
+    /// It is stock's, was meant to last, or has lost its holder.
+    Unattended,
+}
+
 impl Survey {
     /// What `id` names: a reader, a waiter, a writer, a whole group, or a lock of stock's.
     pub fn resolve(&self, id: &LockId) -> Option<Target> {
@@ -78,7 +90,8 @@ impl Survey {
             .zip(ledger.tenancy())
     }
 
-    fn is_kept_here(&self, record: &LockInfo) -> bool {
+    /// Whether this ledger is the one that the lock of a group or a guest names.
+    pub fn is_kept_here(&self, record: &LockInfo) -> bool {
         self.ledger.as_ref().is_some_and(|ledger| record.keeper() == Some(ledger.id.as_str()))
     }
 
@@ -105,6 +118,25 @@ impl Survey {
             }
         };
         ledger.tenant.iter().chain(&ledger.writer).chain(&ledger.lapsed).find(took_it)
+    }
+
+    /// Who answers for this native lock.
+    pub fn custody(&self, record: &LockInfo) -> Custody {
+        let writer = self.ledger.as_ref().and_then(|ledger| ledger.writer.as_ref());
+        let writer = writer.filter(|writer| writer.guest.is_none() && !writer.expired(self.now));
+        let is_tenants = self.tenancy().is_some_and(|(_, id)| *id == record.id);
+        if self.is_kept_here(record) && !is_tenants || self.is_stray(record) {
+            return Custody::Attended;
+        }
+        let may_be_its = |writer: &Entry| {
+            let is_later = record.created_time().is_some_and(|created| created >= writer.since);
+            writer.who == record.who && record.info.is_empty() && is_later
+        };
+        match writer {
+            Some(writer) if writer.started || writer.id == record.id => Custody::Attended,
+            Some(writer) if may_be_its(writer) => Custody::Undecided,
+            _ => Custody::Unattended,
+        }
     }
 
     /// Whether the holder of this native lock has probably died.
@@ -134,6 +166,7 @@ impl Survey {
 mod tests {
     use super::*;
     use crate::Version;
+    use crate::time::Lease;
 
     const WRITTEN: u64 = 1_798_189_650;
 
@@ -181,9 +214,43 @@ mod tests {
     #[test]
     fn a_group_is_stale_once_no_reader_renews() {
         let ledger = survey(0, &LockInfo::default()).ledger.unwrap();
-        let ended = terraform("", 0).for_group(&ledger.id, &"nonce".into());
+        let ended = terraform("", 0).for_group(&ledger.id, "", &"nonce".into());
         let open = LockInfo { id: ledger.group_id().unwrap().clone(), ..ended.clone() };
         assert!(is_stale(0, &ended) && !is_stale(59, &open) && is_stale(60, &open));
-        assert!(!is_stale(60, &open.for_group(&"another ledger".into(), &"nonce".into())));
+        assert!(!is_stale(60, &open.for_group(&"another ledger".into(), "", &"nonce".into())));
+    }
+
+    /// A ledger whose writer, `ci@runner-5`, arrived and last renewed just now.
+    fn with_writer(started: bool, record: &LockInfo) -> Survey {
+        let mut survey = survey(0, record);
+        let ledger = survey.ledger.as_mut().unwrap();
+        let (since, lease) = (survey.now, Lease::new(survey.now, Duration::from_secs(60)));
+        let lapsed = ledger.lapsed.take().unwrap();
+        ledger.group = None;
+        ledger.writer = Some(Entry { who: "ci@runner-5".into(), since, lease, started, ..lapsed });
+        survey
+    }
+
+    #[test]
+    fn only_a_lock_that_a_live_client_answers_for_is_attended() {
+        let custody = |started, record: LockInfo| with_writer(started, &record).custody(&record);
+        assert_eq!(custody(true, terraform("in a container", 0)), Custody::Attended);
+        assert_eq!(custody(false, terraform("ci@runner-5", 0)), Custody::Undecided);
+        assert_eq!(custody(false, terraform("ci@runner-5", 9)), Custody::Unattended);
+        assert_eq!(custody(false, terraform("ci@runner-6", 0)), Custody::Unattended);
+        let lasting = terraform("ci@runner-5", 0).for_writer("a refactor");
+        assert_eq!(custody(false, lasting), Custody::Unattended);
+    }
+
+    #[test]
+    fn an_abandoned_lock_is_stale_at_once() {
+        let record = terraform("ci@runner-5", 0);
+        let mut survey = with_writer(true, &record);
+        let ledger = survey.ledger.as_mut().unwrap();
+        let turn = ledger.writer.as_ref().unwrap().id.clone();
+        ledger.abandon(&turn, &record.id, survey.now);
+        ledger.remove(&turn);
+        assert!(survey.is_stale(&record));
+        assert_eq!(survey.custody(&record), Custody::Unattended);
     }
 }

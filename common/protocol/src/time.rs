@@ -50,6 +50,11 @@ impl Lease {
         Self { renewed: now, length_ms: millis(length) }
     }
 
+    /// The shortest one that has run out by `now`.
+    pub(crate) fn ended(now: StoreTime) -> Self {
+        Self::new(StoreTime::from_unix(now.unix().saturating_sub(MIN_LEASE)), MIN_LEASE)
+    }
+
     pub(crate) fn length(self) -> Duration {
         Duration::from_millis(self.length_ms).clamp(MIN_LEASE, MAX_LEASE)
     }

@@ -66,6 +66,7 @@ impl Client {
             holders: ledger.holders().cloned().collect(),
             ahead: ledger.queue[..place].to_vec(),
             paused: ledger.waits_only_for_pause(place),
+            has_other_locks: ledger.has_other_locks(place),
             now: self.store_now,
         })
     }
@@ -213,7 +214,9 @@ impl Client {
             path: request.path.clone(),
         };
         let record = match request.goal {
-            Goal::Read => record.for_group(&self.ledger_id, &self.entropy.id()),
+            Goal::Read => {
+                record.for_group(&self.ledger_id, &request.ledger_table, &self.entropy.id())
+            }
             _ if self.visit.is_some() => {
                 record.for_writer(&request.reason).for_guest(&self.ledger_id, &self.entropy.id())
             }

@@ -8,6 +8,8 @@ use crate::{Action, Exchange, Ledger, LockId, LockInfo, LockSpec, NativeState, S
 
 /// Every client outwaits this, whatever lease it has itself.
 const MAX_CLOSER_LEASE: Duration = Duration::from_secs(60);
+/// Takes the shortest lease to that length.
+const MAX_DOUBLINGS: u32 = 5;
 
 impl Client {
     /// Notes that `group` may have left native locks behind.
@@ -77,7 +79,7 @@ impl Client {
     /// It starts short, since a dead closer blocks everyone, and doubles whenever the store has been
     /// too slow for it.
     fn closer_lease(&self) -> Lease {
-        let length = self.request.lease.saturating_mul(1 << self.closer_misses.min(5));
+        let length = self.request.lease.saturating_mul(1 << self.closer_misses);
         Lease::new(self.store_now, length.min(MAX_CLOSER_LEASE))
     }
 
@@ -123,11 +125,16 @@ impl Client {
         }
         if self.now >= self.closer_until {
             // Another closer may have taken over, and the store may ignore the release's condition.
-            self.closer_misses += 1;
-            self.task = self.ledger_task();
-            return self.on_race();
+            return self.claim_again();
         }
         self.exchange(lock, Exchange::release(self.style(lock), holder))
+    }
+
+    /// Goes back to the ledger for a longer lease as closer.
+    pub(super) fn claim_again(&mut self) -> Action {
+        self.closer_misses = (self.closer_misses + 1).min(MAX_DOUBLINGS);
+        self.task = self.ledger_task();
+        self.on_race()
     }
 
     fn ledger_task(&self) -> Task {

@@ -17,8 +17,8 @@ impl Client {
         client.pacing.forget_rhythm();
 
         let anonymous = |blocker: &Blocker| {
-            let (holders, ahead, now) = Default::default();
-            Blocker::Queue { holders, ahead, paused: blocker.is_pause(), now }
+            let (holders, ahead, has_other_locks, now) = Default::default();
+            Blocker::Queue { holders, ahead, paused: blocker.is_pause(), has_other_locks, now }
         };
         if let Status::Waiting(blocker) = &self.status {
             let is_undoing = self.has_released || matches!(self.task, Task::Release(_));

@@ -24,6 +24,9 @@ impl Client {
             self.owns_native = false;
             self.planted.clear();
         }
+        if let Departure::Abandoned(lock) = &how {
+            self.abandoned = Some(lock.clone());
+        }
         if how != Departure::Checked {
             return self.depart();
         }
@@ -133,6 +136,9 @@ impl Client {
                 true => self.suspect(&id),
                 false => ledger.note_released(&id, self.store_now),
             }
+        }
+        if let Some(lock) = &self.abandoned {
+            ledger.abandon(&self.id, lock, self.store_now);
         }
         let ids = [Some(self.id.clone()), self.turn.clone()];
         self.advance(ledger, |client, ledger| {

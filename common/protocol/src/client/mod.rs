@@ -86,6 +86,8 @@ pub struct Client {
     closer: LockId,
     /// For a force-unlock of Terraform's lock: the turn under which it was taken.
     turn: Option<LockId>,
+    /// For a turn that is ending: the native lock that its program has left behind.
+    abandoned: Option<LockId>,
     /// Set if this client acts for a server's guests.
     visit: Option<Box<Visit>>,
 
@@ -159,6 +161,7 @@ impl Client {
             entropy,
             closer: id.clone(),
             turn: None,
+            abandoned: None,
             visit: None,
             id,
             task: Task::Queue,
@@ -209,6 +212,11 @@ impl Client {
     /// able to take that lock to create the state.
     pub fn is_bare(&self) -> bool {
         self.request.goal == Goal::Read && self.state_is_new == Some(true)
+    }
+
+    /// For a client that holds: the id in its native locks, unless it has taken none.
+    pub fn held_id(&self) -> Option<&LockId> {
+        (self.request.goal != Goal::Turn && !self.is_bare()).then(|| self.native_id())
     }
 
     /// Like [`step`](Self::step), for when the process has stood still since the last step.
@@ -267,6 +275,7 @@ impl Client {
                 _ => self.after_probe(is_new),
             },
             (Awaiting::State, Event::Written(_)) => self.after_probe(false),
+            (Awaiting::Native(..), Event::InFlight) => self.on_release_in_flight(),
             (Awaiting::Native(lock, exchange), event) => match exchange.advance(event) {
                 Progress::Next(exchange) => self.exchange(lock, exchange),
                 Progress::Found(finding) => self.on_finding(lock, finding),

@@ -69,7 +69,7 @@ impl Pacing {
             patience,
             timeout: request.timeout,
             paused_at: None,
-            races_end: request.timeout.saturating_add(patience),
+            races_end: request.timeout.max(request.retry_budget).saturating_add(patience),
         }
     }
 
@@ -144,6 +144,11 @@ impl Pacing {
     pub(super) fn record_failure(&mut self, sent_at: Duration, now: Duration) -> bool {
         let since = *self.failing_since.get_or_insert(sent_at);
         now.saturating_sub(since) < self.outage.unwrap_or(SHORT_OUTAGE)
+    }
+
+    /// Whether the failures since the last progress have lasted less than `budget`.
+    pub(super) fn is_failing_within(&self, budget: Duration, now: Duration) -> bool {
+        self.failing_since.is_some_and(|since| now.saturating_sub(since) < budget)
     }
 
     pub(super) fn until_timeout(&self, now: Duration) -> Duration {

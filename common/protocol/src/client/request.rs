@@ -30,6 +30,8 @@ pub struct Request {
     pub locks: Vec<LockSpec>,
     /// How long to wait for other holders. Races, closing groups and pauses do not count against it.
     pub timeout: Duration,
+    /// How long a failing store is tried before the lock is granted, if that is longer than usual.
+    pub retry_budget: Duration,
     /// How long others wait for this client once it falls silent.
     pub lease: Duration,
     /// When readers make way for stock.
@@ -44,6 +46,9 @@ pub struct Request {
     pub reason: String,
     /// For the native record: the state's address.
     pub path: String,
+    /// For a group's native record: the table that holds the ledger, if clients that see the record
+    /// may know of no table. Otherwise empty.
+    pub ledger_table: String,
     /// For the native record: this program's version.
     pub version: String,
 }
@@ -72,6 +77,8 @@ pub enum Blocker {
         ahead: Vec<Entry>,
         /// Whether nothing but a pause for stock keeps it waiting.
         paused: bool,
+        /// Whether it is a reader that cannot join the others because they take other native locks.
+        has_other_locks: bool,
         /// The store's clock.
         now: StoreTime,
     },

@@ -22,12 +22,21 @@ impl Client {
         sent_at: Duration,
     ) -> Action {
         self.ledger_in_doubt |= transient && matches!(awaiting, Awaiting::LedgerWrite(_));
-        let worth_retrying = self.pacing.record_failure(sent_at, self.now) && transient;
+        let is_brief = self.pacing.record_failure(sent_at, self.now);
+        let is_within_budget = self.status != Status::Leaving
+            && self.pacing.is_failing_within(self.request.retry_budget, self.now);
+        let worth_retrying = (is_brief || is_within_budget) && transient;
         // A holder has nothing to gain by giving up: the check on leaving tells what came of it.
         if worth_retrying || self.status == Status::Holding {
             return self.retry();
         }
         self.abandon_task(Failure::Store)
+    }
+
+    /// The lock must stay out of everyone's reach until the release has landed. Nobody else removes a
+    /// writer's, and a closer keeps others away by renewing its claim.
+    pub(super) fn on_release_in_flight(&mut self) -> Action {
+        if matches!(self.task, Task::Sweep(_)) { self.claim_again() } else { self.on_race() }
     }
 
     pub(super) fn retry(&mut self) -> Action {

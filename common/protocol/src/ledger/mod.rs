@@ -144,7 +144,8 @@ pub struct Ledger {
     pub queue: Vec<Entry>,
     /// Groups whose native locks are being removed.
     pub closing: Vec<Closing>,
-    /// The last writer whose turn expired. It blocks nobody, but marks its native lock as stale.
+    /// The last writer whose turn expired or was abandoned. It blocks nobody, but marks its native
+    /// lock as stale.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) lapsed: Option<Entry>,
     /// Oldest first.
@@ -224,6 +225,35 @@ impl Ledger {
             writer.started = true;
             self.lapsed = None;
         }
+    }
+
+    /// Records that the native lock `lock`, which was taken in the turn `id`, has no holder any more.
+    pub(crate) fn abandon(&mut self, id: &LockId, lock: &LockId, now: StoreTime) {
+        if let Some(turn) = self.writer.clone().filter(|writer| writer.id == *id) {
+            let (id, lease) = (lock.clone(), Lease::ended(now));
+            self.lapsed = Some(Entry { id, lease, started: true, ..turn });
+        }
+    }
+
+    /// For a store that can tell that a client has died: ends its leases, as if they had run out.
+    pub fn end_leases(&mut self, dead: &LockId, now: StoreTime) {
+        for entry in self.entries_mut().filter(|entry| entry.id == *dead && !entry.expired(now)) {
+            entry.lease = Lease::ended(now);
+        }
+        for claim in self.closing.iter_mut().filter(|claim| claim.closer == *dead) {
+            claim.lease = Lease::ended(now);
+        }
+    }
+
+    /// Holders, waiters and closers.
+    pub fn clients(&self) -> impl Iterator<Item = &LockId> {
+        self.entries().map(|entry| &entry.id).chain(self.closing.iter().map(|claim| &claim.closer))
+    }
+
+    /// Whether the waiter at `place` is a reader whose native locks differ from the group's.
+    pub(crate) fn has_other_locks(&self, place: usize) -> bool {
+        let reader = self.queue.get(place).filter(|entry| entry.mode == Mode::Shared);
+        reader.zip(self.group.as_ref()).is_some_and(|(reader, group)| reader.locks != group.locks)
     }
 
     /// Removes the entry with this id, or every reader of the group with this id.

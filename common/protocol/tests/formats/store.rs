@@ -20,6 +20,8 @@ pub fn request(goal: Goal) -> Request {
         lease: Duration::from_secs(60),
         pause: PausePolicy::default(),
         write_interval: Duration::from_secs(1),
+        retry_budget: Duration::ZERO,
+        ledger_table: String::new(),
         who: "ci@example".into(),
         operation: "OperationTypeApply".into(),
         reason: "a reason".into(),
@@ -87,7 +89,7 @@ impl Store {
     ) -> Result<(), Failure> {
         let started = self.now;
         for _ in 0..MAX_STEPS {
-            let event = match (action, how) {
+            let event = match (action, how.clone()) {
                 (Action::Done(outcome), _) => return outcome,
                 (Action::Sleep(pause), _) if *client.status() != Status::Holding => {
                     self.now += pause + OVERSLEEP;

@@ -191,6 +191,8 @@ impl Site {
             lease: Duration::from_secs(LEASE),
             pause: PausePolicy::default(),
             write_interval: Duration::ZERO,
+            retry_budget: Duration::ZERO,
+            ledger_table: String::new(),
             who,
             operation,
             reason,
