@@ -166,6 +166,10 @@ impl NativeLock for LockRecord {
     async fn release(&self, holder: &Holder) -> Result<Written> {
         write(&self.0, Request::DeleteLock(self.1, holder.clone())).await
     }
+
+    fn checks_release(&self) -> bool {
+        !self.0.plan.store.deletes_blindly
+    }
 }
 
 struct Lease(Arc<Machine>);

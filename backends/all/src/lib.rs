@@ -54,6 +54,16 @@ pub const BACKEND_TYPES: &[&str] = &[
     "s3",
 ];
 
+/// Whether the exact release of the tool decides what these settings mean.
+#[doc(hidden)]
+pub fn depends_on_release(config: &BackendConfig) -> bool {
+    match config.kind() {
+        #[cfg(feature = "s3")]
+        "s3" => tflatch_s3::depends_on_release(config),
+        _ => false,
+    }
+}
+
 /// Checks the settings and opens the backend that they describe. Creates nothing.
 ///
 /// Signing in waits for the first request, except that an AWS `credential_process` runs now: it may

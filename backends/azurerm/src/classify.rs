@@ -5,7 +5,7 @@ use azure_core::http::RawResponse;
 use serde::Deserialize;
 use tflatch_backend::adapter::{Outcome, Written};
 use tflatch_backend::{Error, ErrorKind, Result};
-use tflatch_http::{UNREACHABLE_HINT, excerpt, is_inconclusive, may_pass};
+use tflatch_http::{excerpt, is_inconclusive, may_pass, no_answer};
 
 /// What a request does, in the terms of Azure's permissions.
 #[derive(Clone, Copy)]
@@ -171,9 +171,7 @@ impl From<Failure> for Error {
         let refusal = match *cause {
             Cause::Service(refusal) => refusal,
             Cause::Client(error) => return error,
-            Cause::Network(why) => {
-                return Self::transient(message).because(why).with_hint(UNREACHABLE_HINT);
-            }
+            Cause::Network(why) => return no_answer(message, why),
         };
         let error = match refusal.lasting(action) {
             Some((kind, hint)) => Self::new(kind, message).with_hint(hint),

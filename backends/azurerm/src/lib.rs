@@ -18,6 +18,7 @@ mod transport;
 mod upload;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use tflatch_backend::adapter::{Adapter, Locking, Page, Parts};
@@ -88,6 +89,11 @@ impl Adapter for Azure {
 
     fn is_first_party(&self) -> bool {
         self.container.is_in_known_cloud()
+    }
+
+    /// Terraform tries 16 more times, up to a minute apart.
+    fn stock_retry_budget(&self) -> Duration {
+        Duration::from_secs(12 * 60)
     }
 
     /// The account's setting needs Resource Manager, but a blob shows whether it has versions.

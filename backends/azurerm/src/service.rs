@@ -6,7 +6,7 @@ use std::time::Duration;
 use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
 use tflatch_backend::{Error, ErrorKind, Result};
-use tflatch_http::{Http, UNREACHABLE_HINT, describe, may_pass, small_body, without_secrets};
+use tflatch_http::{Http, describe, may_pass, no_answer, small_body, without_secrets};
 
 use crate::classify::first_line;
 
@@ -64,11 +64,10 @@ impl<'a> Call<'a> {
     }
 
     fn unanswered(&self, cause: reqwest::Error) -> Error {
-        let error = match cause.is_builder() {
-            true => self.error(ErrorKind::Invalid),
-            false => Error::transient(&self.message).with_hint(UNREACHABLE_HINT),
-        };
-        error.because(describe(cause))
+        match cause.is_builder() {
+            true => self.error(ErrorKind::Invalid).because(describe(cause)),
+            false => no_answer(&self.message, describe(cause)),
+        }
     }
 
     fn refused(&self, status: u16, answer: &Value) -> Error {

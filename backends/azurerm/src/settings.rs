@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use percent_encoding::percent_decode_str;
 use tflatch_backend::adapter::{Catalog, Settings};
-use tflatch_backend::{BackendConfig, Result};
+use tflatch_backend::{BackendConfig, Product, Result};
 use tflatch_http::{Http, Transport};
 
 use crate::cloud::CloudSource;
@@ -77,7 +78,19 @@ fn names(settings: &Settings<'_>) -> Result<(String, String, String)> {
     if matches!(key.as_str(), "." | "..") {
         return Err(settings.invalid("key", "must name a blob"));
     }
-    Ok((account, container, key))
+    Ok((account, container, blob_name(settings, key)?))
+}
+
+/// From 1.11, Terraform puts the key into a URL as it is, so the service decodes it.
+fn blob_name(settings: &Settings<'_>, key: String) -> Result<String> {
+    let tool = settings.tool();
+    if tool.product != Some(Product::Terraform) || tool.is_before((1, 11)) {
+        return Ok(key);
+    }
+    let decoded = percent_decode_str(&key).decode_utf8().ok().filter(|_| !key.contains(['?', '#']));
+    decoded.map(Into::into).ok_or_else(|| {
+        settings.invalid("key", "is read by Terraform as part of a URL, in which it names no blob")
+    })
 }
 
 /// Most settings fall back to `ARM_` and their name in capitals.

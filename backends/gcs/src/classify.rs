@@ -5,7 +5,7 @@ use serde_json::Value;
 use tflatch_backend::adapter::Outcome;
 use tflatch_backend::{Error, ErrorKind, Result};
 use tflatch_http::{
-    HIDDEN, UNREACHABLE_HINT, describe, excerpt, may_pass, small_body, without_secrets,
+    HIDDEN, UNREACHABLE_HINT, describe, excerpt, may_pass, no_answer, small_body, without_secrets,
 };
 
 /// A longer word is taken for a token, which a service may quote in any encoding.
@@ -58,7 +58,7 @@ impl Call {
 
     /// The request may have arrived, but no whole answer came back.
     pub(crate) fn unanswered(&self, cause: reqwest::Error) -> Error {
-        Error::transient(self.message()).because(describe(cause)).with_hint(UNREACHABLE_HINT)
+        no_answer(self.message(), describe(cause))
     }
 
     /// A success that lacks `what`. A write may have landed all the same.

@@ -14,6 +14,7 @@ mod settings;
 mod upload;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use tflatch_backend::adapter::{Adapter, Locking, Page, Parts};
@@ -79,6 +80,11 @@ impl Adapter for Gcs {
 
     fn is_first_party(&self) -> bool {
         self.bucket.endpoint.is_googles()
+    }
+
+    /// Its client library sets no limit at all.
+    fn stock_retry_budget(&self) -> Duration {
+        Duration::from_secs(30 * 60)
     }
 
     async fn keeps_versions(&self) -> Result<Option<bool>> {

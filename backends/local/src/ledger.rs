@@ -1,25 +1,46 @@
 //! The ledger as a file, replaced whole under a brief advisory lock.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::UNIX_EPOCH;
 
 use async_trait::async_trait;
 use tflatch_backend::adapter::{Ledger, LedgerCell, LedgerRead, Outcome, StoreTime, Written};
-use tflatch_backend::{Result, Version};
+use tflatch_backend::{LockId, Result, Version};
 
 use crate::files::{self, blocking, unless_missing};
+use crate::presence::{self, Presence};
 
 pub(crate) struct LedgerFile {
     pub(crate) path: PathBuf,
     pub(crate) in_workspace_dir: bool,
+    /// Clients that were found dead. Their files go once the ledger no longer lists them.
+    pub(crate) dead: Mutex<BTreeSet<LockId>>,
+}
+
+impl LedgerFile {
+    fn dead(&self) -> MutexGuard<'_, BTreeSet<LockId>> {
+        self.dead.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 #[async_trait]
 impl LedgerCell for LedgerFile {
     fn address(&self) -> String {
         self.path.display().to_string()
+    }
+
+    fn show_presence(&self, id: &LockId) -> Option<Box<dyn Send + Sync>> {
+        Some(Box::new(Presence::show(&self.path, id)?))
+    }
+
+    fn has_died(&self, id: &LockId) -> bool {
+        let has_died = presence::has_died(&self.path, id);
+        self.dead().extend(has_died.then(|| id.clone()));
+        has_died
     }
 
     async fn read(&self) -> Result<LedgerRead> {
@@ -35,11 +56,16 @@ impl LedgerCell for LedgerFile {
 
     async fn attempt(&self, ledger: &Ledger, over: Option<&Version>) -> Result<Outcome> {
         let (content, over) = (ledger.encode(), over.cloned());
-        blocking("write the ledger", &self.path, move |path| {
+        let written = blocking("write the ledger", &self.path, move |path| {
             fs::create_dir_all(files::folder_of(path))?;
-            swap(path, over.as_ref(), Some(content)).map(Outcome::from)
-        })
-        .await
+            swap(path, over.as_ref(), Some(content))
+        });
+        let written = written.await?;
+        if written != Written::Rejected {
+            let is_gone = |id: &LockId| ledger.clients().all(|listed| listed != id);
+            self.dead().extract_if(.., is_gone).for_each(|id| presence::forget(&self.path, &id));
+        }
+        Ok(written.into())
     }
 
     async fn delete(&self, over: &Version) -> Result<Written> {

@@ -5,6 +5,7 @@
 mod files;
 mod ledger;
 mod lock;
+mod presence;
 mod record_lock;
 mod state;
 
@@ -67,6 +68,7 @@ impl Adapter for Local {
             ledger: Box::new(ledger::LedgerFile {
                 path: ledger,
                 in_workspace_dir: folder.is_some(),
+                dead: Default::default(),
             }),
             locks: vec![Box::new(lock::StateFileLock::new(path.clone()))],
             path: path.display().to_string(),

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use aws_sdk_s3::Client;
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_s3::operation::list_objects_v2::ListObjectsV2Error;
 use aws_sdk_s3::types::BucketVersioningStatus;
 use futures::{StreamExt, stream};
 use tflatch_backend::adapter::{Body, Stat, Written};
@@ -25,6 +26,8 @@ pub(crate) struct Bucket {
     pub(crate) is_aws: bool,
     /// Set once the store has refused a condition on a delete as not implemented.
     deletes_blindly: AtomicBool,
+    /// Set once it is known that this role is denied, not told, when it asks for a missing key.
+    hides_missing_keys: AtomicBool,
 }
 
 impl Bucket {
@@ -37,7 +40,16 @@ impl Bucket {
         let is_r2 = endpoint.is_some_and(|url| url.contains(".r2.cloudflarestorage.com"));
         let write_interval = Duration::from_secs(is_r2.into());
         let (is_aws, deletes_blindly) = (endpoint.is_none_or(is_aws), AtomicBool::new(false));
-        Self { client, name, protection, write_interval, is_aws, deletes_blindly }
+        let hides_missing_keys = AtomicBool::new(false);
+        Self {
+            client,
+            name,
+            protection,
+            write_interval,
+            is_aws,
+            deletes_blindly,
+            hides_missing_keys,
+        }
     }
 
     pub(crate) fn conditions_deletes(&self) -> bool {
@@ -54,6 +66,18 @@ impl Bucket {
         if matches!(failure.status(), Some(403 | 501)) { Ok(None) } else { Err(failure.into()) }
     }
 
+    /// Why this role may not list the keys that begin with `prefix`, if it may not.
+    pub(crate) async fn listing_denied(&self, prefix: &str) -> Result<Option<Error>> {
+        let request = self.client.list_objects_v2().bucket(&self.name).prefix(prefix).max_keys(1);
+        let Err(error) = request.send().await else { return Ok(None) };
+        let error = Error::from(self.listing_failure(prefix, &error));
+        if error.kind() == ErrorKind::Denied { Ok(Some(error)) } else { Err(error) }
+    }
+
+    fn listing_failure(&self, prefix: &str, error: &SdkError<ListObjectsV2Error>) -> Failure {
+        Failure::new("s3:ListBucket", format!("s3://{}/{prefix}", self.name), error)
+    }
+
     /// One page of keys, and the token for the next.
     pub(crate) async fn list(
         &self,
@@ -61,10 +85,8 @@ impl Bucket {
         page: Option<&str>,
     ) -> Result<(Vec<String>, Option<String>)> {
         let request = self.client.list_objects_v2().bucket(&self.name).prefix(prefix);
-        let output =
-            request.set_continuation_token(page.map(Into::into)).send().await.map_err(|error| {
-                Failure::new("s3:ListBucket", format!("s3://{}/{prefix}", self.name), &error)
-            })?;
+        let sent = request.set_continuation_token(page.map(Into::into)).send().await;
+        let output = sent.map_err(|error| self.listing_failure(prefix, &error))?;
         let next = output.next_continuation_token.filter(|token| !token.is_empty());
         if next.is_none() && output.is_truncated == Some(true) {
             let message = format!("cannot list s3://{}/{prefix}", self.name);
@@ -124,13 +146,31 @@ impl Object {
     }
 
     pub(crate) async fn get(&self, date: &ResponseDate) -> Result<Option<(Stat, Body)>> {
+        self.get_beside(None, date).await
+    }
+
+    /// A role that may not list is denied a missing key, and some stores do not say why. If this role
+    /// can read `state` and cannot list this key, such a denial counts as absence.
+    pub(crate) async fn get_beside(
+        &self,
+        state: Option<&Self>,
+        date: &ResponseDate,
+    ) -> Result<Option<(Stat, Body)>> {
         let request = self.bucket.client.get_object().bucket(&self.bucket.name).key(&self.key);
         let request = with_customer_key!(request, self.bucket.protection);
         let output = match request.customize().interceptor(date.clone()).send().await {
             Ok(output) => output,
             Err(error) => {
                 let failure = self.failure("s3:GetObject", &error);
-                return if failure.is_missing_key() { Ok(None) } else { Err(failure.into()) };
+                let is_missing = match state.filter(|_| failure.is_bare_denial()) {
+                    Some(state) => Box::pin(self.may_be_hidden(state)).await?,
+                    None => false,
+                };
+                return if is_missing || failure.is_missing_key() {
+                    Ok(None)
+                } else {
+                    Err(failure.into())
+                };
             }
         };
         let message = format!("cannot read {}", self.address());
@@ -141,6 +181,18 @@ impl Object {
             })
         });
         Ok(Some((self.stat(output.e_tag, output.content_length)?, body.boxed())))
+    }
+
+    async fn may_be_hidden(&self, state: &Self) -> Result<bool> {
+        let known = &self.bucket.hides_missing_keys;
+        if !known.load(Ordering::Relaxed) && self.bucket.listing_denied(&self.key).await?.is_some()
+        {
+            match state.head().await {
+                Err(error) if error.is_transient() => return Err(error),
+                stat => known.store(matches!(stat, Ok(Some(_))), Ordering::Relaxed),
+            }
+        }
+        Ok(known.load(Ordering::Relaxed))
     }
 
     pub(crate) async fn delete(&self, over: Option<&Version>) -> Result<Written> {

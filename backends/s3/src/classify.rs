@@ -3,7 +3,7 @@
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use tflatch_backend::adapter::Outcome;
 use tflatch_backend::{Error, ErrorKind, Result};
-use tflatch_http::{UNREACHABLE_HINT, excerpt, is_inconclusive, without_secrets};
+use tflatch_http::{UNREACHABLE_HINT, excerpt, is_inconclusive, no_answer, without_secrets};
 
 const SIGN_IN_HINT: &str = "Check the AWS credentials: the same ones must work for Terraform.";
 
@@ -98,6 +98,15 @@ impl Failure {
             || self.status() == Some(403) && self.detail.contains("s3:ListBucket")
     }
 
+    /// Whether it is a denial that may stand for a missing key, as it names no permission for reading.
+    pub(crate) fn is_bare_denial(&self) -> bool {
+        self.status() == Some(403)
+            && self.code == "AccessDenied"
+            && !["s3:GetObject", "kms:", "explicit deny"]
+                .iter()
+                .any(|cause| self.detail.contains(cause))
+    }
+
     fn is_inconclusive(&self) -> bool {
         self.status().is_some_and(is_inconclusive)
     }
@@ -187,6 +196,13 @@ impl Failure {
             return wrap(message, cause);
         }
         let error = match lasting {
+            None if matches!(self.origin, Origin::Network) => {
+                return no_answer(message, excerpt(&self.detail));
+            }
+            // S3 words its own errors, so this one is a proxy's.
+            None if self.code.is_empty() && self.is_inconclusive() => {
+                Error::unanswered(message).with_hint(UNREACHABLE_HINT)
+            }
             Some((kind, hint)) => Error::new(kind, message).with_hint(hint),
             None => Error::transient(message).with_hint(UNREACHABLE_HINT),
         };
@@ -207,11 +223,7 @@ impl From<Failure> for Error {
 
 /// Puts `message` in front of `cause`, which keeps its kind and its hint.
 pub(crate) fn wrap(message: String, cause: &Error) -> Error {
-    let error = match cause.is_transient() {
-        true => Error::transient(message),
-        false => Error::new(cause.kind(), message),
-    };
-    cause.hint().into_iter().fold(error.because(cause.message()), Error::with_hint)
+    cause.clone().context(message)
 }
 
 type Cause = dyn std::error::Error + 'static;

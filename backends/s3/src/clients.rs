@@ -12,12 +12,13 @@ use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_credential_types::Credentials;
 use aws_sdk_s3::config::{RequestChecksumCalculation, ResponseChecksumValidation};
-use tflatch_backend::Result;
 use tflatch_backend::adapter::Settings;
+use tflatch_backend::{Product, Result};
 use tflatch_http::{Http, Transport};
 
 use crate::endpoints::Endpoints;
-use crate::profile::{Profiles, expand};
+use crate::profile::Profiles;
+use crate::shared_files::expand;
 use crate::sign_in::Session;
 use crate::transport::SharedTransport;
 
@@ -130,9 +131,10 @@ impl Connection {
 fn transport(settings: &Settings<'_>, profiles: &Profiles) -> Result<Transport> {
     let mut transport = Transport::from_environment(settings);
     let http_proxy = settings.raw_string("http_proxy")?;
-    // As in Terraform, the attribute also serves HTTPS unless something else is named for that.
-    let https_proxy =
-        settings.raw_string("https_proxy")?.or(transport.https_proxy).or(http_proxy.clone());
+    // In Terraform alone, the attribute also serves HTTPS unless something else is named for that.
+    let for_both =
+        http_proxy.clone().filter(|_| settings.tool().product != Some(Product::OpenTofu));
+    let https_proxy = settings.raw_string("https_proxy")?.or(transport.https_proxy).or(for_both);
     // An empty attribute turns its variable off.
     transport.http_proxy = http_proxy.or(transport.http_proxy).filter(|url| !url.is_empty());
     transport.https_proxy = https_proxy.filter(|url| !url.is_empty());

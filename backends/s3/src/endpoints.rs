@@ -4,10 +4,11 @@ use reqwest::Url;
 use tflatch_backend::Result;
 use tflatch_backend::adapter::Settings;
 
+use crate::generation::Generation;
 use crate::profile::Profiles;
 
 /// URLs without a user, a password or a trailing slash.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Endpoints {
     pub(crate) s3: Option<String>,
     pub(crate) dynamodb: Option<String>,
@@ -18,7 +19,9 @@ pub(crate) struct Endpoints {
 
 impl Endpoints {
     pub(crate) fn read(settings: &Settings<'_>, profiles: &Profiles) -> Result<Self> {
+        let is_v1 = profiles.generation == Generation::SdkV1;
         let ignores_general = match settings.variable(&["AWS_IGNORE_CONFIGURED_ENDPOINT_URLS"]) {
+            _ if is_v1 => true,
             Some(text) => text.eq_ignore_ascii_case("true"),
             None => profiles.flag("ignore_configured_endpoint_urls"),
         };
@@ -31,9 +34,9 @@ impl Endpoints {
             let name = format!("endpoints.{service}");
             url.or_else(|| general(service)).map(|url| base_url(settings, &name, &url)).transpose()
         };
-        let aliased = |service, alias| checked(service, own(settings, service, alias)?);
+        let aliased = |service, alias| checked(service, own(settings, service, alias, is_v1)?);
         // Accounts are looked up through STS alone.
-        own(settings, "iam", "iam_endpoint")?;
+        own(settings, "iam", "iam_endpoint", is_v1)?;
         Ok(Self {
             s3: aliased("s3", "endpoint")?,
             dynamodb: aliased("dynamodb", "dynamodb_endpoint")?,
@@ -45,12 +48,13 @@ impl Endpoints {
 }
 
 /// From the member of `endpoints`, its deprecated alias, or the variables for this service alone.
-fn own(settings: &Settings<'_>, service: &str, alias: &str) -> Result<Option<String>> {
+fn own(settings: &Settings<'_>, service: &str, alias: &str, is_v1: bool) -> Result<Option<String>> {
     let (name, upper) = (format!("endpoints.{service}"), service.to_uppercase());
     settings.exclusive(alias, &name)?;
     let (current, deprecated) =
         (format!("AWS_ENDPOINT_URL_{upper}"), format!("AWS_{upper}_ENDPOINT"));
-    let fallback = settings.string(alias, &[&current, &deprecated])?;
+    let variables = [current.as_str(), &deprecated];
+    let fallback = settings.string(alias, &variables[usize::from(is_v1)..])?;
     Ok(settings.string(&name, &[])?.or(fallback))
 }
 

@@ -68,27 +68,35 @@ impl DigestCell for DigestItem {
 }
 
 /// Its version is the ledger's nonce, repeated in an attribute that a condition can name.
-pub(crate) struct LedgerItem(pub(crate) Item);
+pub(crate) struct LedgerItem {
+    pub(crate) item: Item,
+    /// Whether there is a lock file too, which clients without the table can meet.
+    pub(crate) is_named_in_lock: bool,
+}
 
 #[async_trait]
 impl LedgerCell for LedgerItem {
     fn address(&self) -> String {
-        self.0.address()
+        self.item.address()
+    }
+
+    fn table(&self) -> Option<&str> {
+        self.is_named_in_lock.then_some(&self.item.table.name)
     }
 
     async fn read(&self) -> Result<LedgerRead> {
         let date = ResponseDate::default();
-        let found = self.0.get([LEDGER, NONCE], &date).await?;
+        let found = self.item.get([LEDGER, NONCE], &date).await?;
         let stored = found.map(|[ledger, nonce]| (ledger.into(), Version::new(nonce)));
         Ok(LedgerRead { stored, now: date.store_time(&self.address())? })
     }
 
     async fn attempt(&self, ledger: &Ledger, over: Option<&Version>) -> Result<Outcome> {
         let condition = over.map_or(Condition::Absent, |version| Condition::Has(NONCE, version));
-        self.0.put(&[(LEDGER, &ledger.encode()), (NONCE, ledger.nonce())], condition).await
+        self.item.put(&[(LEDGER, &ledger.encode()), (NONCE, ledger.nonce())], condition).await
     }
 
     async fn delete(&self, over: &Version) -> Result<Written> {
-        self.0.delete(Condition::Has(NONCE, over)).await.map(Written::from)
+        self.item.delete(Condition::Has(NONCE, over)).await.map(Written::from)
     }
 }

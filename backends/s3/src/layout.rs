@@ -6,9 +6,21 @@ use tflatch_backend::adapter::clean_key;
 pub(crate) struct Layout {
     pub(crate) key: String,
     pub(crate) workspace_prefix: String,
+    /// Whether `.`, `..` and `//` in `key` are resolved on the way to S3, as by Terraform 1.5.
+    pub(crate) resolves_dots: bool,
 }
 
 impl Layout {
+    pub(crate) fn default_object(&self) -> String {
+        if self.resolves_dots { clean_key(&self.key) } else { self.key.clone() }
+    }
+
+    /// The key of the state's object.
+    pub(crate) fn object(&self, workspace: &Workspace) -> String {
+        if workspace.is_default() { self.default_object() } else { self.state_key(workspace) }
+    }
+
+    /// The key as stock spells it in its lock and in the table.
     pub(crate) fn state_key(&self, workspace: &Workspace) -> String {
         if workspace.is_default() {
             return self.key.clone();
@@ -34,7 +46,11 @@ mod tests {
     use super::*;
 
     fn layout(prefix: &str) -> Layout {
-        Layout { key: "app/main.tfstate".into(), workspace_prefix: prefix.into() }
+        Layout {
+            key: "app/main.tfstate".into(),
+            workspace_prefix: prefix.into(),
+            resolves_dots: false,
+        }
     }
 
     #[test]

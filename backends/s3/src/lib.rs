@@ -6,30 +6,34 @@ mod bucket;
 mod classify;
 mod clients;
 mod endpoints;
+mod generation;
 mod items;
 mod layout;
 mod objects;
 mod profile;
 mod protection;
 mod settings;
+mod shared_files;
 mod sign_in;
 mod table;
 mod transport;
 mod upload;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use tflatch_backend::adapter::{Adapter, LedgerCell, Locking, NativeLock, Page, Parts};
-use tflatch_backend::{Backend, BackendConfig, Result, Workspace};
+use tflatch_backend::{Backend, BackendConfig, Error, ErrorKind, Result, Workspace};
 
 use crate::bucket::{Bucket, Object};
+use crate::clients::Connection;
 use crate::items::{DigestItem, LedgerItem, LockItem};
 use crate::layout::Layout;
-use crate::objects::{LedgerObject, LockFile, StateInBucket};
+use crate::objects::{LedgerObject, LockFile, Record, StateInBucket};
 use crate::protection::Tags;
 use crate::settings::S3Settings;
-pub use crate::settings::SETTINGS;
+pub use crate::settings::{SETTINGS, depends_on_release};
 use crate::sign_in::Session;
 use crate::table::{Item, Table};
 
@@ -57,6 +61,8 @@ pub async fn open(config: &BackendConfig) -> Result<Box<dyn Backend>> {
         use_lockfile,
         tags,
         session,
+        connection,
+        stock_retry_budget: settings.stock_retry_budget,
         is_aws,
         warnings,
     })))
@@ -69,8 +75,25 @@ struct S3 {
     use_lockfile: bool,
     tags: Tags,
     session: Session,
+    connection: Connection,
+    stock_retry_budget: Duration,
     is_aws: bool,
     warnings: Vec<String>,
+}
+
+impl S3 {
+    /// An item in a table that these settings do not name. The name comes from a lock's record.
+    fn item_in(&self, table: &str, id: &str) -> Option<Item> {
+        let is_name = (3..=255).contains(&table.len())
+            && table.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
+        // Another store's credentials are not to be sent to Amazon.
+        let is_reachable = self.bucket.is_aws || self.connection.endpoints.dynamodb.is_some();
+        (is_name && is_reachable).then(|| {
+            let table =
+                Table { client: self.connection.dynamodb(&self.session), name: table.into() };
+            Item { table: Arc::new(table), id: id.to_owned() }
+        })
+    }
 }
 
 #[async_trait]
@@ -84,13 +107,14 @@ impl Adapter for S3 {
     }
 
     fn parts(self: Arc<Self>, workspace: &Workspace) -> Parts {
-        let key = self.layout.state_key(workspace);
-        let path = format!("{}/{key}", self.bucket.name);
+        let key = self.layout.object(workspace);
+        let path = format!("{}/{}", self.bucket.name, self.layout.state_key(workspace));
         let object = |suffix: &str, tags: &Option<String>| Object {
             bucket: self.bucket.clone(),
             key: format!("{key}{suffix}"),
             tags: tags.clone(),
         };
+        let record = |suffix| Record::new(object(suffix, &self.tags.lock), object("", &None));
         let item = |suffix: &str| {
             self.table.clone().map(|table| Item { table, id: format!("{path}{suffix}") })
         };
@@ -98,13 +122,15 @@ impl Adapter for S3 {
         let needs_stand_in = self.table.is_some() && !self.bucket.is_aws;
         let file = self.use_lockfile.then(|| {
             let stand_in_prefix = needs_stand_in.then(|| format!("{key}.tflatch-"));
-            Box::new(LockFile { object: object(".tflock", &self.tags.lock), stand_in_prefix }) as _
+            let (adapter, id) = (self.clone(), format!("{path}-tflatch"));
+            let ledger_in = Box::new(move |table: &str| adapter.item_in(table, &id));
+            Box::new(LockFile { record: record(".tflock"), stand_in_prefix, ledger_in }) as _
         });
         let locks: Vec<Box<dyn NativeLock>> =
             file.into_iter().chain(item("").map(|item| Box::new(LockItem(item)) as _)).collect();
         let ledger: Box<dyn LedgerCell> = match item("-tflatch") {
-            Some(item) => Box::new(LedgerItem(item)),
-            None => Box::new(LedgerObject(object(".tflatch", &self.tags.lock))),
+            Some(item) => Box::new(LedgerItem { item, is_named_in_lock: self.use_lockfile }),
+            None => Box::new(LedgerObject(record(".tflatch"))),
         };
         Parts {
             workspace: workspace.clone(),
@@ -123,6 +149,25 @@ impl Adapter for S3 {
 
     fn is_first_party(&self) -> bool {
         self.is_aws && self.bucket.conditions_deletes()
+    }
+
+    fn stock_retry_budget(&self) -> Duration {
+        self.stock_retry_budget
+    }
+
+    /// Stock goes by its listing, which always has `default`.
+    async fn hides(&self, workspace: &Workspace) -> Result<Option<Error>> {
+        if workspace.is_default() {
+            return Ok(None);
+        }
+        let message = format!("stock does not find workspace \"{workspace}\" by listing");
+        if self.layout.workspace_of(&self.layout.object(workspace)) != Some(workspace.as_str()) {
+            return Ok(Some(Error::new(ErrorKind::Invalid, message)
+                .because("\"key\" or \"workspace_key_prefix\" has \".\", \"..\" or \"//\" in it")
+                .with_hint("Write them without. Only the default workspace's object can change by that.")));
+        }
+        let denial = self.bucket.listing_denied(&self.layout.list_prefix()).await?;
+        Ok(denial.map(|denial| denial.context(message)))
     }
 
     async fn keeps_versions(&self) -> Result<Option<bool>> {

@@ -1,5 +1,6 @@
 //! The state, the lock file and the ledger, as objects.
 
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -12,6 +13,8 @@ use tflatch_backend::{LockId, LockInfo, Result, Version};
 use uuid::Uuid;
 
 use crate::bucket::Object;
+use crate::items::LedgerItem;
+use crate::table::Item;
 use crate::transport::ResponseDate;
 
 pub(crate) struct StateInBucket {
@@ -52,21 +55,55 @@ impl StateObject for StateInBucket {
     }
 }
 
-async fn read_record(object: &Object, date: &ResponseDate) -> Result<Option<(Bytes, Version)>> {
-    let Some((stat, body)) = object.get(date).await? else { return Ok(None) };
-    Ok(Some((read_small(body).await?, stat.version)))
+/// A small object that lies beside a state, and is often missing.
+pub(crate) struct Record {
+    object: Object,
+    state: Object,
+    /// How often a write has shown that it exists since a read last found it.
+    sightings: AtomicU32,
+}
+
+impl Record {
+    pub(crate) fn new(object: Object, state: Object) -> Self {
+        Self { object, state, sightings: AtomicU32::new(0) }
+    }
+
+    async fn read(&self, date: &ResponseDate) -> Result<Option<(Bytes, Version)>> {
+        /// Once or twice, somebody may have removed it in between. After that a denial is what it says.
+        const MAX_SIGHTINGS: u32 = 3;
+        let may_be_missing = self.sightings.load(Ordering::Relaxed) < MAX_SIGHTINGS;
+        let state = may_be_missing.then_some(&self.state);
+        let Some((stat, body)) = self.object.get_beside(state, date).await? else {
+            return Ok(None);
+        };
+        self.sightings.store(0, Ordering::Relaxed);
+        Ok(Some((read_small(body).await?, stat.version)))
+    }
+
+    async fn put(&self, text: String, over: Option<&Version>) -> Result<Outcome> {
+        let outcome = self.object.put(text.into(), over).await?;
+        if over.is_none() && outcome != Outcome::Busy {
+            self.sightings.fetch_add(1, Ordering::Relaxed);
+        }
+        Ok(outcome)
+    }
 }
 
 pub(crate) struct LockFile {
-    pub(crate) object: Object,
+    pub(crate) record: Record,
     /// How the key of a stand-in begins, if the proof on the ledger says nothing about this bucket.
     pub(crate) stand_in_prefix: Option<String>,
+    /// Finds the ledger that clients with a table keep for this state.
+    pub(crate) ledger_in: LedgerFinder,
 }
+
+/// Takes the name of a table.
+pub(crate) type LedgerFinder = Box<dyn Fn(&str) -> Option<Item> + Send + Sync>;
 
 #[async_trait]
 impl NativeLock for LockFile {
     fn address(&self) -> String {
-        self.object.address()
+        self.record.object.address()
     }
 
     fn spec(&self) -> LockSpec {
@@ -76,46 +113,56 @@ impl NativeLock for LockFile {
     /// Not the lock's own key: a run that died in the middle of the proof would leave it locked.
     fn stand_in(&self) -> Option<Box<dyn LedgerCell>> {
         let key = format!("{}{}", self.stand_in_prefix.as_ref()?, Uuid::new_v4().simple());
-        Some(Box::new(LedgerObject(Object { key, ..self.object.clone() })))
+        let object = Object { key, ..self.record.object.clone() };
+        Some(Box::new(LedgerObject(Record::new(object, self.record.state.clone()))))
+    }
+
+    fn checks_release(&self) -> bool {
+        let bucket = &self.record.object.bucket;
+        bucket.is_aws && bucket.conditions_deletes()
+    }
+
+    fn ledger_in(&self, table: &str) -> Option<Box<dyn LedgerCell>> {
+        Some(Box::new(LedgerItem { item: (self.ledger_in)(table)?, is_named_in_lock: false }))
     }
 
     async fn read(&self) -> Result<NativeState> {
-        let found = read_record(&self.object, &ResponseDate::default()).await?;
+        let found = self.record.read(&ResponseDate::default()).await?;
         Ok(found.map(|(bytes, version)| Holder::new(LockInfo::decode(&bytes), version)).into())
     }
 
     async fn put(&self, record: &LockInfo, _over: Option<&Version>) -> Result<Written> {
-        self.object.put(record.encode().into(), None).await.map(Written::from)
+        self.record.put(record.encode(), None).await.map(Written::from)
     }
 
     async fn release(&self, holder: &Holder) -> Result<Written> {
-        self.object.delete(Some(&holder.version)).await
+        self.record.object.delete(Some(&holder.version)).await
     }
 }
 
-pub(crate) struct LedgerObject(pub(crate) Object);
+pub(crate) struct LedgerObject(pub(crate) Record);
 
 #[async_trait]
 impl LedgerCell for LedgerObject {
     fn address(&self) -> String {
-        self.0.address()
+        self.0.object.address()
     }
 
     fn write_interval(&self) -> Duration {
-        self.0.bucket.write_interval
+        self.0.object.bucket.write_interval
     }
 
     async fn read(&self) -> Result<LedgerRead> {
         let date = ResponseDate::default();
-        let stored = read_record(&self.0, &date).await?;
+        let stored = self.0.read(&date).await?;
         Ok(LedgerRead { stored, now: date.store_time(&self.address())? })
     }
 
     async fn attempt(&self, ledger: &Ledger, over: Option<&Version>) -> Result<Outcome> {
-        self.0.put(ledger.encode().into(), over).await
+        self.0.put(ledger.encode(), over).await
     }
 
     async fn delete(&self, over: &Version) -> Result<Written> {
-        self.0.delete(Some(over)).await
+        self.0.object.delete(Some(over)).await
     }
 }

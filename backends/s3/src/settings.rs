@@ -1,13 +1,20 @@
 //! The attributes of a `backend "s3"` block. Each module reads those that are its own.
 
-use tflatch_backend::adapter::{Catalog, Settings};
-use tflatch_backend::{BackendConfig, Result};
+use std::time::Duration;
+
+use tflatch_backend::adapter::{Catalog, Settings, clean_key};
+use tflatch_backend::{BackendConfig, Release, Result, Tool};
 
 use crate::clients::Connection;
+use crate::generation::Generation;
 use crate::layout::Layout;
 use crate::profile::Profiles;
 use crate::protection::{Protection, Tags};
 use crate::sign_in::{Accounts, Source};
+
+/// How often stock repeats a request, and the most that it pauses before each time.
+const DEFAULT_RETRIES: u64 = 5;
+const LONGEST_BACKOFF: Duration = Duration::from_secs(20);
 
 /// Every setting of the s3 backend.
 pub const SETTINGS: Catalog = Catalog {
@@ -26,7 +33,7 @@ pub const SETTINGS: Catalog = Catalog {
         workspace_key_prefix",
     flags: "encrypt force_path_style insecure skip_credentials_validation skip_metadata_api_check \
         skip_region_validation skip_requesting_account_id skip_s3_checksum use_dualstack_endpoint \
-        use_fips_endpoint use_lockfile use_path_style",
+        use_fips_endpoint use_legacy_workflow use_lockfile use_path_style",
     numbers: "assume_role_duration_seconds max_retries",
     lists: "allowed_account_ids assume_role.policy_arns assume_role.transitive_tag_keys \
         assume_role_policy_arns assume_role_transitive_tag_keys \
@@ -45,6 +52,25 @@ pub(crate) struct S3Settings {
     pub(crate) connection: Connection,
     pub(crate) source: Source,
     pub(crate) accounts: Accounts,
+    pub(crate) stock_retry_budget: Duration,
+}
+
+/// Whether the tool's exact release decides which objects are used, or by whom. The settings that an
+/// early release has cached can be used by a later one, and 1.6 caches the same ones as 1.7.
+pub fn depends_on_release(config: &BackendConfig) -> bool {
+    const GENERATIONS: [Release; 3] = [(1, 5), (1, 6), (1, 7)];
+    let reading = |release| {
+        let tool = Tool { release: Some(release), ..config.tool() };
+        let (read, _) = S3Settings::read(&config.clone().for_tool(tool)).ok()?;
+        Some((read.layout.default_object(), read.connection.endpoints, read.source.fingerprint()))
+    };
+    let candidates = match config.tool() {
+        tool if tool.is_before((1, 6)) => &GENERATIONS[..],
+        tool if tool.is_before((1, 8)) => &GENERATIONS[1..],
+        _ => return false,
+    };
+    let readings: Vec<_> = candidates.iter().copied().map(reading).collect();
+    readings.iter().any(|other| *other != readings[0])
 }
 
 impl S3Settings {
@@ -53,6 +79,9 @@ impl S3Settings {
         let settings = Settings::listed_in(&SETTINGS, config);
         let bucket = settings.required("bucket", &[])?;
         let layout = layout(&settings)?;
+        let retries = settings.number("max_retries", &[])?.unwrap_or(DEFAULT_RETRIES);
+        let stock_retry_budget =
+            LONGEST_BACKOFF.saturating_mul(retries.try_into().unwrap_or(u32::MAX));
         let table = settings.string("dynamodb_table", &[])?;
         let use_lockfile = settings.flag("use_lockfile", &[])?.unwrap_or(false);
         let (protection, tags) = (Protection::read(&settings)?, Tags::read(&settings)?);
@@ -75,6 +104,7 @@ impl S3Settings {
             connection,
             source,
             accounts,
+            stock_retry_budget,
         };
         Ok((read, warnings))
     }
@@ -91,12 +121,15 @@ fn layout(settings: &Settings<'_>) -> Result<Layout> {
     if matches!(key.rsplit('/').next(), Some("." | "..")) {
         return Err(settings.invalid("key", "must end in a name, not in \".\" or \"..\""));
     }
-    Ok(Layout { key, workspace_prefix })
+    let resolves_dots = Generation::read(settings)? == Generation::SdkV1;
+    if resolves_dots && clean_key(&key).starts_with("../") {
+        return Err(settings.invalid("key", "leads out of the bucket in Terraform 1.5"));
+    }
+    Ok(Layout { key, workspace_prefix, resolves_dots })
 }
 
 /// Only the driver retries, and there is no list of regions to check against.
 fn check_those_without_effect(settings: &Settings<'_>) -> Result<()> {
-    settings.number("max_retries", &[])?;
     settings.flag("skip_region_validation", &[])?;
     match settings.string("retry_mode", &[])?.as_deref() {
         None | Some("standard" | "adaptive") => Ok(()),

@@ -57,6 +57,17 @@ pub trait Adapter: Send + Sync + 'static {
         false
     }
 
+    /// How long stock goes on trying while this store fails.
+    fn stock_retry_budget(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// Why stock would not find this workspace even though it exists, and so would lock it as if to
+    /// create it in every command, whatever `-lock` says.
+    async fn hides(&self, _workspace: &Workspace) -> Result<Option<Error>> {
+        Ok(None)
+    }
+
     /// Whether the store keeps a state that has been overwritten. `None` if it cannot say.
     async fn keeps_versions(&self) -> Result<Option<bool>>;
 }
@@ -175,6 +186,22 @@ pub trait LedgerCell: Send + Sync {
         Duration::ZERO
     }
 
+    /// The table that it is in, if clients that know of no table can meet its group's lock.
+    fn table(&self) -> Option<&str> {
+        None
+    }
+
+    /// For a store that can see processes: shows that the client `id` lives, until the result is
+    /// dropped or its process ends.
+    fn show_presence(&self, _id: &LockId) -> Option<Box<dyn Send + Sync>> {
+        None
+    }
+
+    /// Whether the process of a client that [showed its presence](Self::show_presence) has ended.
+    fn has_died(&self, _id: &LockId) -> bool {
+        false
+    }
+
     /// Reads the cell. Use [`read_small`], so that a huge object is not downloaded.
     async fn read(&self) -> Result<LedgerRead>;
 
@@ -203,6 +230,16 @@ pub trait NativeLock: Send + Sync {
     /// For a lock that is not in the ledger's store: a cell beside it that nobody else uses, on which
     /// its store can prove that it enforces conditions.
     fn stand_in(&self) -> Option<Box<dyn LedgerCell>> {
+        None
+    }
+
+    /// Whether the store is known to check the condition on a release.
+    fn checks_release(&self) -> bool {
+        true
+    }
+
+    /// The ledger that clients with this table would use, if it can be reached. It is only read.
+    fn ledger_in(&self, _table: &str) -> Option<Box<dyn LedgerCell>> {
         None
     }
 

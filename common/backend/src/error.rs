@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::text::escape;
+use crate::text::{escape, shorten};
 
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -49,20 +49,50 @@ struct Details {
     hint: Option<String>,
     setting: Option<String>,
     transient: bool,
+    unanswered: bool,
+    excludes_nobody: bool,
+}
+
+fn printable(text: impl fmt::Display) -> String {
+    escape(&shorten(&text.to_string()))
 }
 
 impl Error {
     /// `message` names the operation and its object, as in "cannot read s3://bucket/key".
     #[doc(hidden)]
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        let message = escape(&message.to_string());
-        Self(Box::new(Details { kind, message, hint: None, setting: None, transient: false }))
+        Self(Box::new(Details {
+            kind,
+            message: printable(message),
+            hint: None,
+            setting: None,
+            transient: false,
+            unanswered: false,
+            excludes_nobody: false,
+        }))
     }
 
     /// A failure that may pass. If the request was a write, it may have been applied.
     #[doc(hidden)]
     pub fn transient(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Unavailable, message).passing()
+    }
+
+    /// A [transient](Self::transient) failure in which the store itself said nothing, so that the
+    /// request may still be on its way.
+    #[doc(hidden)]
+    pub fn unanswered(message: impl fmt::Display) -> Self {
+        let mut error = Self::transient(message);
+        error.0.unanswered = true;
+        error
+    }
+
+    /// Puts `message` in front. All else stays as it is.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn context(mut self, message: impl fmt::Display) -> Self {
+        self.0.message = format!("{}: {}", printable(message), self.0.message);
+        self
     }
 
     /// Describes a failed file operation.
@@ -81,8 +111,13 @@ impl Error {
         self
     }
 
+    pub(crate) fn excluding_nobody(mut self) -> Self {
+        self.0.excludes_nobody = true;
+        self
+    }
+
     pub(crate) fn about_setting(mut self, name: &str) -> Self {
-        self.0.setting = Some(escape(name));
+        self.0.setting = Some(printable(name));
         self
     }
 
@@ -90,7 +125,7 @@ impl Error {
     #[must_use]
     #[doc(hidden)]
     pub fn because(mut self, cause: impl fmt::Display) -> Self {
-        self.0.message = format!("{}: {}", self.0.message, escape(&cause.to_string()));
+        self.0.message = format!("{}: {}", self.0.message, printable(cause));
         self
     }
 
@@ -98,7 +133,7 @@ impl Error {
     #[must_use]
     #[doc(hidden)]
     pub fn with_hint(mut self, hint: impl fmt::Display) -> Self {
-        self.0.hint = Some(escape(&hint.to_string()));
+        self.0.hint = Some(printable(hint));
         self
     }
 
@@ -127,6 +162,18 @@ impl Error {
     #[doc(hidden)]
     pub fn is_transient(&self) -> bool {
         self.0.transient
+    }
+
+    /// Whether it came from [`unanswered`](Self::unanswered).
+    #[doc(hidden)]
+    pub fn is_unanswered(&self) -> bool {
+        self.0.unanswered
+    }
+
+    /// Whether it shows that stock's own locks do not work in this store either.
+    #[doc(hidden)]
+    pub fn excludes_nobody(&self) -> bool {
+        self.0.excludes_nobody
     }
 }
 

@@ -8,6 +8,7 @@
 
 pub mod adapter;
 mod backend;
+mod command_line;
 mod conditions;
 mod config;
 pub mod desk;
@@ -23,7 +24,11 @@ pub mod text;
 mod workspace;
 
 pub use backend::{Backend, Deletion, MultiState, Workspaces};
+#[doc(hidden)]
+pub use command_line::CommandLine;
 pub use config::BackendConfig;
+#[doc(hidden)]
+pub use config::{Product, Release, Tool};
 pub use doctor::{Check, Verdict};
 pub use error::{Error, ErrorKind, Result};
 pub use interrupt::Interrupt;

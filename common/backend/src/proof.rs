@@ -34,7 +34,14 @@ pub(crate) fn require(locking: Locking) -> Locking {
         return locking;
     }
     let stand_ins = locking.locks.iter().filter_map(|lock| lock.stand_in()).collect();
-    let progress = Progress { stand_ins, trial: Trial::default(), refusals: 0, verdict: None };
+    let has_lease = locking.locks.iter().any(|lock| lock.spec().style == Style::Lease);
+    let progress = Progress {
+        stand_ins,
+        trial: Trial::default(),
+        refusals: 0,
+        has_sound_lock: has_lease,
+        verdict: None,
+    };
     let ledger = Box::new(ProvenCell { cell: locking.ledger, progress: Mutex::new(progress) });
     Locking { ledger, ..locking }
 }
@@ -60,6 +67,8 @@ struct Progress {
     trial: Trial,
     /// How often the store has refused to replace the blank by its own version.
     refusals: u32,
+    /// Whether one of stock's locks excludes even if the ledger's store ignores create-if-absent.
+    has_sound_lock: bool,
     /// Why the store failed, so that a client that is leaving does not try it again.
     verdict: Option<Error>,
 }
@@ -72,6 +81,10 @@ impl LedgerCell for ProvenCell {
 
     fn write_interval(&self) -> Duration {
         self.cell.write_interval()
+    }
+
+    fn table(&self) -> Option<&str> {
+        self.cell.table()
     }
 
     async fn read(&self) -> Result<LedgerRead> {
@@ -109,12 +122,25 @@ impl LedgerCell for ProvenCell {
 impl Progress {
     async fn create(&mut self, cell: &dyn LedgerCell, ledger: &Ledger) -> Result<Outcome> {
         while let Some(stand_in) = self.stand_ins.last() {
-            if !try_stand_in(stand_in.as_ref()).await? {
-                return Ok(Outcome::Busy);
+            let mut trial = Trial::default();
+            match try_stand_in(stand_in.as_ref(), &mut trial).await {
+                Ok(true) => self.has_sound_lock = true,
+                Ok(false) => return Ok(Outcome::Busy),
+                Err(error) if trial.ignores_creates() => {
+                    return Err(self.judge(cell, error).await?);
+                }
+                Err(error) => return Err(error),
             }
             self.stand_ins.pop();
         }
-        let Some(version) = self.trial.advance(cell).await? else { return Ok(Outcome::Busy) };
+        let version = match self.trial.advance(cell).await {
+            Ok(Some(version)) => version,
+            Ok(None) => return Ok(Outcome::Busy),
+            Err(error) if self.trial.ignores_creates() && !self.has_sound_lock => {
+                return Err(error.excluding_nobody());
+            }
+            Err(error) => return Err(error),
+        };
         let outcome = cell.attempt(ledger, Some(&version)).await?;
         self.refusals += u32::from(outcome == Outcome::ConditionFailed);
         if self.refusals >= MAX_REFUSALS {
@@ -125,6 +151,21 @@ impl Progress {
         }
         Ok(outcome)
     }
+
+    /// The lock in one store has failed with `error`. Stock is still safe if the other store is sound.
+    async fn judge(&mut self, cell: &dyn LedgerCell, error: Error) -> Result<Error> {
+        let tried = run_trial(cell, &mut self.trial).await;
+        if self.trial.ignores_creates() {
+            remove_blank(cell).await;
+            return Ok(error.excluding_nobody());
+        }
+        match tried {
+            Ok(false) => Err(Error::transient(format!("cannot test {}", cell.address()))
+                .because("the store throttled every attempt")),
+            Err(other) if other.is_transient() => Err(other),
+            _ => Ok(error),
+        }
+    }
 }
 
 /// The test of one store.
@@ -132,14 +173,21 @@ impl Progress {
 struct Trial {
     /// The version of the blank, if that was there when the cell was last read or written.
     blank: Option<Version>,
-    /// How many of [`Condition::ALL`] are known to be enforced.
-    enforced: usize,
+    /// How many of [`Condition::ALL`] have been tested.
+    tested: usize,
+    /// Those of them that the store ignores.
+    ignored: Vec<Condition>,
     /// Whether the next of them has been broken once. That happens on a sound store too, if the
     /// cell has just been deleted with its workspace.
     is_suspect: bool,
 }
 
 impl Trial {
+    /// Stock's locks rest on this condition alone.
+    fn ignores_creates(&self) -> bool {
+        self.ignored.contains(&Condition::CreateIfAbsent)
+    }
+
     /// Yields the blank's version once every condition is proved, and `None` if the cell must be
     /// read again first.
     async fn advance(&mut self, cell: &dyn LedgerCell) -> Result<Option<Version>> {
@@ -149,15 +197,17 @@ impl Trial {
             };
             self.blank = Some(version);
         }
-        while let Some(&condition) = Condition::ALL.get(self.enforced) {
+        while let Some(&condition) = Condition::ALL.get(self.tested) {
             let answer = cell.attempt(&blank(), condition.broken_by().as_ref()).await?;
             match answer {
                 Outcome::ConditionFailed => {
-                    self.enforced += 1;
+                    self.tested += 1;
                     self.is_suspect = false;
                 }
                 Outcome::Applied(_) if self.is_suspect => {
-                    return Err(conditions::ignored(&[condition], &cell.address()));
+                    self.ignored.push(condition);
+                    self.tested += 1;
+                    self.is_suspect = false;
                 }
                 Outcome::Applied(version) => {
                     self.blank = Some(version);
@@ -166,28 +216,33 @@ impl Trial {
                 Outcome::Busy => return Ok(None),
             }
         }
+        if !self.ignored.is_empty() {
+            return Err(conditions::ignored(&self.ignored, &cell.address()));
+        }
         Ok(self.blank.clone())
     }
 }
 
 /// Tells whether the trial got to its end.
-async fn try_stand_in(cell: &dyn LedgerCell) -> Result<bool> {
+async fn try_stand_in(cell: &dyn LedgerCell, trial: &mut Trial) -> Result<bool> {
     // Stores check the permission first, so nothing is created that could not be removed.
     cell.delete(&conditions::stale()).await?;
-    let (mut trial, mut backoff) = (Trial::default(), Backoff::new(STAND_IN_WINDOW));
-    let passed = async {
-        loop {
-            match trial.advance(cell).await {
-                Ok(Some(_)) => return Ok(true),
-                Err(error) if !error.is_transient() => return Err(error),
-                unfinished if !backoff.pause().await => return unfinished.map(|_| false),
-                _ => trial.blank = take_blank(&mut cell.read().await?),
-            }
-        }
-    }
-    .await;
+    let passed = run_trial(cell, trial).await;
     remove_blank(cell).await;
     passed
+}
+
+/// Like [`Trial::advance`], but it reads again by itself. Tells whether the trial got to its end.
+async fn run_trial(cell: &dyn LedgerCell, trial: &mut Trial) -> Result<bool> {
+    let mut backoff = Backoff::new(STAND_IN_WINDOW);
+    loop {
+        match trial.advance(cell).await {
+            Ok(Some(_)) => return Ok(true),
+            Err(error) if !error.is_transient() => return Err(error),
+            unfinished if !backoff.pause().await => return unfinished.map(|_| false),
+            _ => trial.blank = take_blank(&mut cell.read().await?),
+        }
+    }
 }
 
 /// A blank harms nobody, and a role need not be allowed to delete a ledger.

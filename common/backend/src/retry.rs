@@ -21,7 +21,7 @@ pub(crate) async fn within<T>(
     request: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     tokio::time::timeout(limit, request).await.unwrap_or_else(|_| {
-        Err(Error::transient(format!("no answer about {address} in {}", format_duration(limit)))
+        Err(Error::unanswered(format!("no answer about {address} in {}", format_duration(limit)))
             .with_hint("Check the endpoint, the proxy settings and the network."))
     })
 }

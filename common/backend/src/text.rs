@@ -1,28 +1,38 @@
 //! Durations, booleans and other people's text, on their way to and from a person.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
-use crate::LockId;
-
-/// The command that frees `id`, or else everything, ready to paste whichever workspace is selected.
-pub fn unlock_command(workspace: &str, id: Option<&LockId>) -> String {
-    let target = id.map_or("--all".to_owned(), |id| escape(id.as_str()));
-    shell_words::join(["tflatch", "force-unlock", "--workspace", workspace, &target])
-}
+/// How a log line gives a command to Azure Pipelines, GitHub Actions or TeamCity, after `##`.
+const CI_COMMANDS: [&str; 3] = ["vso[", "[", "teamcity["];
 
 /// Whether the character could move a terminal's cursor or reorder its line.
 pub fn needs_escape(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Makes text safe for a terminal, by spelling out each character that [needs it](needs_escape).
+/// Each character, and whether it must be spelled out: because it [needs it](needs_escape), or so that
+/// a CI system does not take the text for a command.
+fn hazards(text: &str) -> impl Iterator<Item = (char, bool)> {
+    let starts_command = |rest: &str| {
+        let starts =
+            |name: &&str| rest.get(..name.len()).is_some_and(|s| s.eq_ignore_ascii_case(name));
+        CI_COMMANDS.iter().any(starts)
+    };
+    text.char_indices().map(move |(at, c)| {
+        let is_command = c == '#' && text[..at].ends_with('#') && starts_command(&text[at + 1..]);
+        (c, needs_escape(c) || is_command)
+    })
+}
+
+/// Makes text safe for a terminal and for the log of a CI job.
 pub fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
-    for c in text.chars() {
-        if needs_escape(c) {
-            escaped.extend(c.escape_default());
-        } else {
-            escaped.push(c);
+    for (c, is_hazard) in hazards(text) {
+        match (c, is_hazard) {
+            ('#', true) => escaped.extend(c.escape_unicode()),
+            (_, true) => escaped.extend(c.escape_default()),
+            (_, false) => escaped.push(c),
         }
     }
     escaped
@@ -31,13 +41,23 @@ pub fn escape(text: &str) -> String {
 /// JSON must escape only some of the characters that a terminal acts on.
 pub fn terminal_safe(json: &serde_json::Value) -> String {
     let mut text = String::new();
-    for c in json.to_string().chars() {
-        match needs_escape(c) {
+    for (c, is_hazard) in hazards(&json.to_string()) {
+        match is_hazard {
             true => text.push_str(&format!("\\u{:04x}", u32::from(c))),
             false => text.push(c),
         }
     }
     text
+}
+
+/// Takes the middle out of text that is too long to be read. Its end often holds the point.
+pub fn shorten(text: &str) -> Cow<'_, str> {
+    const KEPT_BYTES: usize = 1500;
+    if text.len() <= 2 * KEPT_BYTES {
+        return text.into();
+    }
+    let start = &text[..text.floor_char_boundary(KEPT_BYTES)];
+    format!("{start}…{}", &text[text.ceil_char_boundary(text.len() - KEPT_BYTES)..]).into()
 }
 
 /// Prints the two largest units, as in `45s`, `3m05s` or `2d04h`.
@@ -141,6 +161,22 @@ mod tests {
         let printed =
             [59, 60, 185, 3_660, 187_200].map(|s| format_duration(Duration::from_secs(s)));
         assert_eq!(printed, ["59s", "1m00s", "3m05s", "1h01m", "2d04h"]);
+    }
+
+    #[test]
+    fn commands_to_a_ci_system_are_inert() {
+        let text = "##vso[task.complete] ###[error] ##TeamCity[x] ## a #[b]";
+        let inert = r"#\u{23}vso[task.complete] ##\u{23}[error] #\u{23}TeamCity[x] ## a #[b]";
+        assert_eq!([escape(text), escape(inert)], [inert; 2]);
+        let json = terminal_safe(&text.into());
+        assert!(!json.contains("##vso["), "{json}");
+        assert_eq!(serde_json::from_str::<String>(&json).unwrap(), text);
+    }
+
+    #[test]
+    fn long_text_keeps_both_ends() {
+        let short = shorten(&format!("start{}end", "é".repeat(1 << 20))).into_owned();
+        assert!(short.len() < 4000 && short.starts_with("start") && short.ends_with("éend"));
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
-use tflatch_backend::{BackendConfig, Error, ErrorKind, Result};
+use tflatch_backend::{BackendConfig, Error, ErrorKind, Result, Tool};
 use unicode_normalization::UnicodeNormalization;
 
 use crate::hcl::SyntaxError;
@@ -38,18 +38,21 @@ pub(crate) struct Declaration {
     /// Where it is written.
     pub(crate) file: PathBuf,
     pub(crate) line: usize,
+    tool: Tool,
 }
 
 impl Declaration {
     pub(crate) fn new(block: Block, file: &Path) -> Result<Self> {
         let Block { kind, line, attributes } = block;
-        Ok(Self { kind, settings: settings(attributes, file)?, file: file.to_owned(), line })
+        let settings = settings(attributes, file)?;
+        Ok(Self { kind, settings, file: file.to_owned(), line, tool: Tool::default() })
     }
 
     /// A backend as the tool recorded it, in its cache or in a plan.
     pub(crate) fn recorded(kind: String, settings: Map<String, Value>, file: &Path) -> Self {
+        let tool = crate::tool::that_recorded(&kind, &settings);
         let settings = settings.into_iter().map(|(name, value)| (name, Ok(normalized(value))));
-        Self { kind, settings: settings.collect(), file: file.to_owned(), line: 1 }
+        Self { kind, settings: settings.collect(), file: file.to_owned(), line: 1, tool }
     }
 
     /// `file:line`.
@@ -59,9 +62,13 @@ impl Declaration {
 
     /// Applies `-backend-config` arguments: files, or `name=value`.
     pub(crate) fn apply(&mut self, overrides: &[String], directory: &Path) -> Result<()> {
-        for argument in overrides {
+        // An empty argument discards those before it.
+        for argument in overrides.rsplit(String::is_empty).next().unwrap_or_default() {
             match argument.split_once('=') {
-                Some((name, _)) if !is_word(name) => return Err(nameless()),
+                Some((name, _)) if !name.split('.').all(is_word) => return Err(nameless()),
+                Some((name, _)) if let Some((object, member)) = name.split_once('.') => {
+                    return Err(dotted(object, member));
+                }
                 Some((name, text)) => {
                     self.settings.insert(name.to_owned(), Ok(normalized(typed_value(name, text)?)));
                 }
@@ -73,9 +80,10 @@ impl Declaration {
 
     pub(crate) fn into_config(self) -> Result<BackendConfig> {
         let mut settings = self.settings.into_iter();
-        settings.try_fold(BackendConfig::new(self.kind), |config, (name, value)| {
-            Ok(config.set(name, value?))
-        })
+        settings
+            .try_fold(BackendConfig::new(self.kind).for_tool(self.tool), |config, (name, value)| {
+                Ok(config.set(name, value?))
+            })
     }
 }
 
@@ -90,6 +98,12 @@ fn is_word(text: &str) -> bool {
 fn nameless() -> Error {
     Error::new(ErrorKind::Invalid, "a --backend-config does not begin with the name of a setting")
         .with_hint("Give name=value, with the name in lower case, or the path of a file.")
+}
+
+fn dotted(object: &str, member: &str) -> Error {
+    Error::new(ErrorKind::Invalid, format!("cannot set {object}.{member} by itself"))
+        .because("as for `init`, a name in --backend-config has no dot")
+        .with_hint(format!("Give the whole object: --backend-config '{object}={{{member}=\"…\"}}'"))
 }
 
 fn typed_value(name: &str, text: &str) -> Result<Value> {

@@ -44,6 +44,13 @@ pub(crate) fn backend_blocks(text: &str) -> Result<Vec<Block>, SyntaxError> {
     Ok(found.into_iter().take(MAX_BLOCKS).map(locate).collect())
 }
 
+/// Whether the file's `terraform` blocks have a member of this name, at any depth.
+pub(crate) fn has_setting(text: &str, name: &str) -> bool {
+    let blocks = top_level(text, |name| name == "terraform").unwrap_or_default();
+    let member = format!("\"{name}\":");
+    blocks.into_iter().any(|(_, block)| Value::from(block).to_string().contains(&member))
+}
+
 /// A file of nothing but attributes.
 pub(crate) fn bare_attributes(text: &str) -> Result<Vec<Attribute>, SyntaxError> {
     Ok(attributes(top_level(text, |_| true)?, text, 0))

@@ -9,11 +9,13 @@ mod drift;
 mod file;
 mod hcl;
 pub mod holds;
+mod inputs;
 mod json;
 mod module;
 mod plan;
 #[cfg(test)]
 mod tests;
+mod tool;
 mod tree;
 pub mod variables;
 
@@ -25,6 +27,7 @@ use tflatch_backend::{BackendConfig, DEFAULT_WORKSPACE, Error, Result};
 
 use crate::block::{Block, Declaration};
 pub use crate::file::read_text;
+pub use crate::inputs::{Inputs, Selection};
 
 /// A backend's settings, and what a person should know about where they came from.
 #[derive(Debug)]
@@ -41,6 +44,8 @@ pub struct Workdir {
     directory: PathBuf,
     data_dir: PathBuf,
     workspace: Option<String>,
+    /// Whether `TF_ENCRYPTION` has a fallback method.
+    has_fallback_in_variable: bool,
 }
 
 impl Workdir {
@@ -51,6 +56,8 @@ impl Workdir {
         Self {
             data_dir: directory.join(variable("TF_DATA_DIR").unwrap_or(".terraform".into())),
             workspace: variable("TF_WORKSPACE").map(|name| name.to_string_lossy().into_owned()),
+            has_fallback_in_variable: variable("TF_ENCRYPTION")
+                .is_some_and(|text| text.to_string_lossy().contains("fallback")),
             directory,
         }
     }
@@ -93,14 +100,31 @@ impl Workdir {
         let declared = declared?.map_or_else(|| self.cached(), |declared| Ok(Some(declared)))?;
         let is_astray = declared.is_none() && overrides.is_empty() && !self.looks_used()?;
         let mut declaration = declared.map_or_else(|| self.local(), Ok)?;
-        // An empty argument discards those before it.
-        let effective = overrides.rsplit(String::is_empty).next().unwrap_or_default();
-        declaration.apply(effective, &self.directory)?;
+        declaration.apply(overrides, &self.directory)?;
         let warning = is_astray.then(|| {
             "this directory has no configuration, so a local state in it is used. Check --chdir."
                 .to_owned()
         });
         Ok(Found { config: self.configure(declaration)?, warning })
+    }
+
+    /// The backend whose states `init -migrate-state` will copy.
+    pub fn migration_source(&self) -> Result<BackendConfig> {
+        let cached = self.cached()?.map_or_else(|| self.local(), Ok)?;
+        Ok(self.configure(cached)?.vetted_by_init())
+    }
+
+    /// The backend to which it will copy them, given its `-backend-config` arguments.
+    pub fn migration_destination(&self, overrides: &[String]) -> Result<BackendConfig> {
+        let declared = module::declared_backend(&self.directory)?;
+        let mut declaration = declared.map_or_else(|| self.local(), Ok)?;
+        declaration.apply(overrides, &self.directory)?;
+        Ok(self.configure(declaration)?.vetted_by_init())
+    }
+
+    /// Whether OpenTofu may read the state with another encryption method than it writes it with.
+    pub fn has_encryption_fallback(&self) -> bool {
+        self.has_fallback_in_variable || module::has_encryption_fallback(&self.directory)
     }
 
     /// Whether it has a module or a local state. A lock anywhere else would exclude nobody.

@@ -35,6 +35,16 @@ pub(crate) fn is_in(directory: &Path) -> Result<bool> {
     Ok(!module_files(directory)?.is_empty())
 }
 
+/// What cannot be read is for the tool to complain about.
+pub(crate) fn has_encryption_fallback(directory: &Path) -> bool {
+    module_files(directory).unwrap_or_default().iter().any(|(path, _)| {
+        let text = file::read_text(path).ok().flatten().unwrap_or_default();
+        let has_both = text.contains("fallback") && text.contains("encryption");
+        let parse = if is_json(path) { json::has_setting } else { hcl::has_setting };
+        has_both && parse(&text, "fallback")
+    })
+}
+
 /// In name order, each with whether it is an override file.
 fn module_files(directory: &Path) -> Result<Vec<(PathBuf, bool)>> {
     let list = || fs::read_dir(directory)?.map(|entry| Ok(entry?.file_name())).collect();

@@ -18,9 +18,23 @@ fn read<T>(name: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Res
     })
 }
 
-/// How long to wait for a lock if nothing else says.
-pub fn lock_timeout() -> Result<Duration> {
-    Ok(read("TFLATCH_LOCK_TIMEOUT", "a duration such as 10m", parse_duration)?.unwrap_or_default())
+/// How long to wait for tflatch runs that are alive, if no timeout is given.
+pub const DEFAULT_WAIT: Duration = Duration::from_secs(30 * 60);
+
+/// The timeout that is `given` on the command line, or else the variable's.
+pub fn lock_timeout(given: Option<Duration>) -> Result<Option<Duration>> {
+    match given {
+        Some(_) => Ok(given),
+        None => read("TFLATCH_LOCK_TIMEOUT", "a duration such as 10m", parse_duration),
+    }
+}
+
+/// Makes `options` wait for `timeout`, through an outage too, or else by default.
+pub fn waiting(options: LockOptions, timeout: Option<Duration>) -> LockOptions {
+    match timeout {
+        Some(timeout) => options.timeout(timeout).retry_budget(timeout),
+        None => options.timeout_while_alive(DEFAULT_WAIT),
+    }
 }
 
 /// Whether the wrapper fails where it would fall back to stock locking.
@@ -79,10 +93,27 @@ fn job_url(variable: impl Fn(&str) -> Option<String>) -> Option<String> {
     let url: String =
         TEMPLATES.iter().find_map(|parts| parts.iter().enumerate().map(fill).collect())?;
     // Everyone who is blocked gets to see it.
+    let url = without_tokens(&url);
     let (scheme, rest) = url.split_once("://")?;
     let may_hold_password = rest.split('/').next().is_some_and(|host| host.contains('@'));
     (matches!(scheme, "http" | "https") && !may_hold_password && url.len() <= MAX_BYTES)
         .then_some(url)
+}
+
+/// Keeps only those parts of a query or a fragment that are known to name a job.
+fn without_tokens(url: &str) -> String {
+    let (url, fragment) = url.split_once('#').unwrap_or((url, ""));
+    let (page, query) = url.split_once('?').unwrap_or((url, ""));
+    let names_job = |pair: &&str| ["buildId=", "region="].iter().any(|name| pair.starts_with(name));
+    let query: Vec<_> = query.split(['&', ';']).filter(names_job).collect();
+    let mut kept = page.split(';').next().unwrap_or_default().to_owned();
+    if !query.is_empty() {
+        kept = format!("{kept}?{}", query.join("&"));
+    }
+    if fragment.starts_with('/') && !fragment.contains('=') {
+        kept = format!("{kept}#{fragment}");
+    }
+    kept
 }
 
 /// Logs to stderr as `TFLATCH_LOG` asks.
@@ -116,5 +147,19 @@ mod tests {
         assert_eq!(job_url(&github[..2]), None);
         assert_eq!(job_url(&[("BUILD_URL", "https://user:hunter2@ci.example/7")]), None);
         assert_eq!(job_url(&[("BUILD_URL", "hunter2")]), None);
+    }
+
+    #[test]
+    fn a_token_in_a_jobs_url_is_left_out() {
+        for (given, shown) in [
+            ("https://ci.example/7?token=hunter2", "https://ci.example/7"),
+            ("https://ci.example/7;jsessionid=hunter2#key=hunter2", "https://ci.example/7"),
+            (
+                "https://ci.example/?t=hunter2&region=a#/builds/7",
+                "https://ci.example/?region=a#/builds/7",
+            ),
+        ] {
+            assert_eq!(job_url(&[("BUILD_URL", given)]).unwrap(), shown);
+        }
     }
 }

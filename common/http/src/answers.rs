@@ -1,6 +1,7 @@
 //! What a response, or the lack of one, means in any cloud, and how it is put in an error.
 
 use std::error::Error as _;
+use std::fmt::Display;
 use std::time::UNIX_EPOCH;
 
 use tflatch_backend::adapter::StoreTime;
@@ -23,6 +24,17 @@ pub fn describe(error: reqwest::Error) -> String {
     let error = error.without_url();
     let root = std::iter::successors(error.source(), |cause| (*cause).source()).last();
     format!("{host}{}", root.map_or_else(|| error.to_string(), ToString::to_string))
+}
+
+/// For a request that got no answer, where `why` comes from [`describe`].
+pub fn no_answer(message: impl Display, why: impl Display) -> Error {
+    let why = why.to_string();
+    // The TLS library's error reaches here only as text. Trying again brings the same certificate.
+    let error = match why.contains("invalid peer certificate") {
+        true => Error::new(ErrorKind::Unavailable, message),
+        false => Error::unanswered(message),
+    };
+    error.because(why).with_hint(UNREACHABLE_HINT)
 }
 
 /// The body of an answer that should be small. It stops as soon as it has over 1 MiB.

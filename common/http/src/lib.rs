@@ -9,8 +9,8 @@ mod client;
 mod routes;
 
 pub use crate::answers::{
-    HIDDEN, UNREACHABLE_HINT, describe, excerpt, is_inconclusive, may_pass, small_body, store_time,
-    unconfirmed, without_secrets,
+    HIDDEN, UNREACHABLE_HINT, describe, excerpt, is_inconclusive, may_pass, no_answer, small_body,
+    store_time, unconfirmed, without_secrets,
 };
 pub use crate::cache::{Cache, Expiring};
 pub use crate::client::{Http, Transport};

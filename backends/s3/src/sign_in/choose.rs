@@ -12,13 +12,16 @@ use super::source::{Caller, denied};
 use super::sso::Sso;
 use super::{Source, document};
 use crate::classify::wrap;
+use crate::generation::Generation;
 use crate::profile::Profiles;
+use crate::shared_files::{KEY_ID, SECRET_KEY, SharedFiles, property};
 
 /// What the block says about signing in.
 pub(crate) struct Attributes {
     web_identity: Option<(Role, Token)>,
     keys: Option<Source>,
-    names_profile: bool,
+    /// For Terraform 1.5: the profile whose keys it takes straight from the credentials file.
+    v1_keys: Option<Source>,
     instance: Option<Instance>,
     role: Option<Role>,
 }
@@ -32,6 +35,7 @@ impl Attributes {
                 Some(keys("the backend block", &id, &secret, token)?)
             }
             (None, None, None) => None,
+            _ if profiles.generation == Generation::SdkV1 => None,
             (None, ..) => {
                 return Err(
                     settings.invalid("access_key", "is required beside secret_key or token")
@@ -44,7 +48,7 @@ impl Attributes {
         Ok(Self {
             web_identity: Role::of_web_identity(settings)?,
             keys,
-            names_profile: settings.string("profile", &[])?.is_some(),
+            v1_keys: v1_keys(settings, profiles)?,
             instance: Instance::read(settings, profiles)?,
             role: Role::to_assume(settings)?,
         })
@@ -57,7 +61,11 @@ impl Attributes {
             keys
         } else if let Some((role, token)) = self.web_identity {
             Source::WebIdentity { role, token }
-        } else if !self.names_profile
+        } else if profiles.generation == Generation::SdkV1
+            && let Some(keys) = search.environment_keys()?.or(self.v1_keys)
+        {
+            keys
+        } else if !profiles.is_from_block
             && let Some(source) = search.environment()?
         {
             source
@@ -113,9 +121,12 @@ impl Search<'_> {
         let is_source = !self.seen.is_empty();
         self.seen.push(name.to_owned());
         let (role, has_keys) = (self.role(name)?, self.has_keys(name));
-        let caller = if let Some(source) =
-            get("source_profile").filter(|_| !(is_source && has_keys))
-        {
+        let is_v1 = profiles.generation == Generation::SdkV1;
+        if !is_v1 && get(KEY_ID).is_some() != get(SECRET_KEY).is_some() {
+            return Err(bad_profile(name, format!("needs both {KEY_ID} and {SECRET_KEY}")));
+        }
+        let ends_chain = is_source && has_keys && !is_v1;
+        let caller = if let Some(source) = get("source_profile").filter(|_| !ends_chain) {
             if role.is_none() {
                 return Err(bad_profile(name, "has source_profile but no role_arn"));
             }
@@ -141,7 +152,7 @@ impl Search<'_> {
 
     fn has_keys(&self, profile: &str) -> bool {
         let has = |key| self.profiles.of(profile, key).is_some();
-        has("aws_access_key_id") && has("aws_secret_access_key")
+        has(KEY_ID) && has(SECRET_KEY)
     }
 
     /// The credentials that a profile has without a role.
@@ -203,6 +214,18 @@ impl Search<'_> {
             ))
         })
     }
+}
+
+fn v1_keys(settings: &Settings<'_>, profiles: &Profiles) -> Result<Option<Source>> {
+    if profiles.generation != Generation::SdkV1 {
+        return Ok(None);
+    }
+    let files = SharedFiles::v1_keys(settings)?;
+    let profile = settings.string("profile", &["AWS_PROFILE"])?.unwrap_or("default".into());
+    let sections = files.load();
+    let has_keys =
+        [KEY_ID, SECRET_KEY].iter().all(|key| property(&sections, &profile, key).is_some());
+    Ok(has_keys.then_some(Source::ProfileKeys { files, profile }))
 }
 
 fn keys(origin: &'static str, id: &str, secret: &str, token: Option<String>) -> Result<Source> {

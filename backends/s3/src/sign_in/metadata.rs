@@ -15,6 +15,7 @@ use super::document::{self, malformed};
 use super::source::denied;
 use crate::clients::{Connection, SIGN_IN_TIMEOUT};
 use crate::endpoints::base_url;
+use crate::generation::Generation;
 use crate::profile::Profiles;
 
 /// The agent of ECS, and that of EKS Pod Identity in both address families.
@@ -97,8 +98,10 @@ impl Instance {
         )?;
         let is_true =
             |variable| settings.variable(&[variable]).map(|v| v.eq_ignore_ascii_case("true"));
-        let skips =
-            settings.flag("skip_metadata_api_check", &[])?.or(is_true("AWS_EC2_METADATA_DISABLED"));
+        // Terraform 1.5 asks the service whatever the attribute says.
+        let skips = settings.flag("skip_metadata_api_check", &[])?;
+        let skips = skips.filter(|_| profiles.generation != Generation::SdkV1);
+        let skips = skips.or(is_true("AWS_EC2_METADATA_DISABLED"));
         let forbids_v1 = is_true("AWS_EC2_METADATA_V1_DISABLED")
             .unwrap_or(profiles.flag("ec2_metadata_v1_disabled"));
         // AWS_METADATA_URL is commonly given with the version at its end.

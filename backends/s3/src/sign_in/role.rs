@@ -9,7 +9,7 @@ use tflatch_backend::Result;
 use tflatch_backend::adapter::Settings;
 use tflatch_backend::text::parse_duration;
 
-use crate::profile::expand;
+use crate::shared_files::expand;
 
 const ROLE: &str = "assume_role";
 const WEB: &str = "assume_role_with_web_identity";

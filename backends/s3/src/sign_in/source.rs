@@ -15,7 +15,7 @@ use super::sso::Sso;
 use super::{document, sts};
 use crate::classify::wrap;
 use crate::clients::Connection;
-use crate::profile::{SharedFiles, property};
+use crate::shared_files::{KEY_ID, SECRET_KEY, SESSION_TOKEN, SharedFiles, property};
 
 /// Chosen once, on opening: a file that is caught half written must not lead to another identity.
 pub(crate) enum Source {
@@ -80,6 +80,20 @@ impl Source {
         }
     }
 
+    /// The same for two sources that sign in as the same principal. It may hold a secret.
+    pub(crate) fn fingerprint(&self) -> String {
+        match self {
+            Self::Keys { keys, .. } => keys.access_key_id().to_owned(),
+            Self::ProfileKeys { files, profile } => {
+                property(&files.load(), profile, KEY_ID).unwrap_or_default()
+            }
+            Self::Process(process) => process.command.clone(),
+            Self::WebIdentity { role, .. } => role.arn.clone(),
+            Self::Role { role, caller } => format!("{} {}", role.arn, caller.source.fingerprint()),
+            Self::Sso(_) | Self::Container(_) | Self::Instance(_) => self.to_string(),
+        }
+    }
+
     /// The account of its credentials, if that is known without asking.
     pub(super) fn account(&self) -> Option<&str> {
         match self {
@@ -108,15 +122,14 @@ impl fmt::Display for Source {
 }
 
 fn profile_keys(files: &SharedFiles, profile: &str) -> Result<Credentials> {
-    let sections = files.load()?;
+    let sections = files.load();
     let get = |key| property(&sections, profile, key);
-    let (id, secret) =
-        get("aws_access_key_id").zip(get("aws_secret_access_key")).ok_or_else(|| {
-            // It had them on opening, so it is probably being rewritten.
-            Error::transient(format!("its keys are no longer in {}", files.names()))
-                .with_hint("Put them back.")
-        })?;
-    document::keys(&id, &secret, get("aws_session_token").as_deref(), None)
+    let (id, secret) = get(KEY_ID).zip(get(SECRET_KEY)).ok_or_else(|| {
+        // It had them on opening, so it is probably being rewritten.
+        Error::transient(format!("its keys are no longer in {}", files.names()))
+            .with_hint("Put them back.")
+    })?;
+    document::keys(&id, &secret, get(SESSION_TOKEN).as_deref(), None)
 }
 
 /// A failure that trying again will not mend.

@@ -3,6 +3,7 @@
 mod catalog;
 mod redact;
 mod settings;
+mod tool;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,6 +13,7 @@ use serde_json::{Map, Value};
 
 pub use self::catalog::{Catalog, Shape};
 pub use self::settings::Settings;
+pub use self::tool::{Product, Release, Tool};
 
 /// What a `backend` block says, and the surroundings that it is read in.
 ///
@@ -23,6 +25,7 @@ pub struct BackendConfig {
     directory: PathBuf,
     environment: Option<BTreeMap<String, String>>,
     vetted: bool,
+    tool: Tool,
 }
 
 impl BackendConfig {
@@ -34,6 +37,7 @@ impl BackendConfig {
             directory: PathBuf::from("."),
             environment: None,
             vetted: false,
+            tool: Tool::default(),
         }
     }
 
@@ -69,6 +73,19 @@ impl BackendConfig {
     pub fn vetted_by_init(mut self) -> Self {
         self.vetted = true;
         self
+    }
+
+    /// Reads the settings as this tool does.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn for_tool(self, tool: Tool) -> Self {
+        Self { tool, ..self }
+    }
+
+    /// The tool whose reading of the settings counts.
+    #[doc(hidden)]
+    pub fn tool(&self) -> Tool {
+        self.tool
     }
 
     /// The backend's type.

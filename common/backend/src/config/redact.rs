@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::BackendConfig;
+use crate::text::shorten;
 
 const HIDDEN: &str = "(hidden)";
 
@@ -16,6 +17,12 @@ const PUBLIC_SETTINGS: &str = "acl allowed_account_ids bucket client_id containe
     subscription_id tenant_id timeout_seconds universe_domain workspace_dir workspace_key_prefix";
 
 impl BackendConfig {
+    /// Whether a setting with this name and text is known to hold no secret.
+    #[doc(hidden)]
+    pub fn can_show(name: &str, text: &str) -> bool {
+        show(name, is_public(name), &text.into()).is_some_and(|shown| shown == text)
+    }
+
     /// The name and value of each setting that has one, in name order, with secrets hidden.
     #[doc(hidden)]
     pub fn describe(&self) -> Vec<(String, String)> {
@@ -36,6 +43,9 @@ impl BackendConfig {
             }
         }
         described.sort();
+        for (name, value) in &mut described {
+            (*name, *value) = (shorten(name).into_owned(), shorten(value).into_owned());
+        }
         described
     }
 }

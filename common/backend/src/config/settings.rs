@@ -7,9 +7,12 @@ use std::path::PathBuf;
 
 use serde_json::{Map, Value};
 
-use super::{BackendConfig, Catalog};
+use super::{BackendConfig, Catalog, Tool};
 use crate::text::parse_bool;
 use crate::{Error, ErrorKind, Result};
+
+/// Far more than a certificate or a policy needs.
+const MAX_STRING_BYTES: usize = 1 << 20;
 
 /// Reads attributes with stock's conversions, and remembers which were asked for, so that
 /// [`finish`](Self::finish) can report the rest. Its errors never quote a value.
@@ -57,6 +60,11 @@ impl<'a> Settings<'a> {
         self.value(name)?.map(|value| convert(value).ok_or_else(wrong)).transpose()
     }
 
+    /// The tool whose reading of the settings counts.
+    pub fn tool(&self) -> Tool {
+        self.config.tool
+    }
+
     /// Whether the attribute has a value. This alone also marks a setting that has no effect.
     pub fn is_set(&self, name: &str) -> bool {
         matches!(self.value(name), Ok(Some(_)))
@@ -64,7 +72,11 @@ impl<'a> Settings<'a> {
 
     /// A string, even an empty one.
     pub fn raw_string(&self, name: &str) -> Result<Option<String>> {
-        self.convert(name, "a string", as_string)
+        let text = self.convert(name, "a string", as_string)?;
+        if text.as_ref().is_some_and(|text| text.len() > MAX_STRING_BYTES) {
+            return Err(self.invalid(name, "is longer than 1 MiB"));
+        }
+        Ok(text)
     }
 
     /// A string, or else the first of `variables` that is set. Empty counts as unset.

@@ -155,12 +155,7 @@ fn denial(answer: Answer) -> Denial {
                 Rival::Listed(entry) => Participant::from_entry(&entry, now),
                 Rival::Outsider(holder) => Participant::from_holder(&holder, now),
             };
-            Denial::Held(Wait {
-                holders: vec![rival],
-                place,
-                waited: Duration::ZERO,
-                paused: false,
-            })
+            Denial::Held(Wait::held_by(vec![rival], place, Duration::ZERO))
         }
         Answer::Full => Denial::Full,
         Answer::Spent => Denial::Spent,

@@ -36,6 +36,15 @@ pub struct Check {
     pub fix: Option<String>,
 }
 
+impl Check {
+    /// A finding of the caller's own: a warning if there is something to fix.
+    #[doc(hidden)]
+    pub fn advisory(name: &'static str, detail: String, fix: Option<String>) -> Self {
+        let verdict = if fix.is_some() { Verdict::Warn } else { Verdict::Pass };
+        Self { name, verdict, detail, fix }
+    }
+}
+
 /// How a [`Check`] went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -137,8 +146,23 @@ async fn check_store(checks: &mut Checks, adapter: &dyn Adapter, state: &State) 
         checks.pass("list", format!("can list {address}"));
     }
     check_versioning(checks, adapter).await;
-    check_digest(checks, state).await;
+    // Nor would they say anything new about a table that is missing.
+    if !check_digest(checks, state).await {
+        return false;
+    }
+    check_sharing(checks, state).await;
     true
+}
+
+/// Says something only if wrapped plans would run one at a time.
+async fn check_sharing(checks: &mut Checks, state: &State) {
+    if let Ok((Some(reason), _)) = state.why_plans_cannot_share().await {
+        checks.flag_error(
+            "sharing",
+            Verdict::Warn,
+            &reason.context("plans will run one at a time"),
+        );
+    }
 }
 
 /// Tells whether the store answers.
@@ -172,11 +196,17 @@ async fn check_versioning(checks: &mut Checks, adapter: &dyn Adapter) {
     }
 }
 
-async fn check_digest(checks: &mut Checks, state: &State) {
+/// Tells whether the table, if there is one, can be used.
+async fn check_digest(checks: &mut Checks, state: &State) -> bool {
     const NAME: &str = "digest";
-    let Some(Some(digests)) = checks.unless_failed(NAME, Verdict::Fail, state.digests().await)
-    else {
-        return;
+    let digests = match state.digests().await {
+        Ok(Some(digests)) => digests,
+        Ok(None) => return true,
+        Err(error) => {
+            checks.flag_error(NAME, Verdict::Fail, &error);
+            // A policy can deny one item and allow the others.
+            return error.kind() == ErrorKind::Denied;
+        }
     };
     match (&digests.recorded, digests.actual.as_deref()) {
         (None, _) => checks.pass(NAME, "none is recorded yet"),
@@ -187,6 +217,7 @@ async fn check_digest(checks: &mut Checks, state: &State) {
             checks.flag(NAME, Verdict::Fail, detail, "Run `tflatch state repair-digest`.");
         }
     }
+    true
 }
 
 /// Yields the lock's situation if all of it can be read.

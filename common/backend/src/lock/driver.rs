@@ -6,28 +6,32 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use tflatch_protocol::{Action, Client, Departure, Event, Failure, Status, Written};
+use tflatch_protocol::{Action, Client, Departure, Event, Failure, NativeOp, Status, Written};
 use tokio::sync::{Mutex, oneshot, watch};
 use tokio::time::Instant;
 
 use super::host::Vigil;
-use super::options::Observer;
+use super::release::Releases;
 use super::{LockOptions, Wait, explain, requests};
 use crate::adapter::{Locking, Parts};
 use crate::retry::{REQUEST_TIMEOUT, within};
-use crate::{Error, ErrorKind, Interrupt, Result, Version, state};
+use crate::{Error, ErrorKind, LockId, Result, Version, state};
 
 /// What the holder of a lock can see of its driver.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Report {
     pub(super) grant: Option<Grant>,
     pub(super) failure: Option<Error>,
+    /// What was in the way at the latest look. After a failure, only if that was its cause.
+    pub(super) wait: Option<Wait>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Grant {
     /// There is no state yet, and no native lock is held.
     pub(super) bare: bool,
+    /// The id in the native locks that were taken, if any were.
+    pub(super) native_id: Option<LockId>,
     /// The empty state that was stored so that there was something to lock.
     pub(super) placeholder: Option<Version>,
 }
@@ -37,8 +41,10 @@ pub(super) struct Driver {
     client: Client,
     started: Instant,
     vigil: Vigil,
-    interrupt: Interrupt,
-    observer: Option<Observer>,
+    options: LockOptions,
+    releases: Releases,
+    /// When the failures that are going on began.
+    failing_since: Option<Instant>,
     /// Closing the channel is an unchecked departure.
     leave: Option<oneshot::Receiver<Departure>>,
     pub(super) writing: Arc<Mutex<()>>,
@@ -59,8 +65,9 @@ impl Driver {
             client,
             started: Instant::now(),
             vigil: Vigil::start(),
-            interrupt: options.interrupt.clone(),
-            observer: options.observer.clone(),
+            options: options.clone(),
+            releases: Releases::new(options.lease),
+            failing_since: None,
             leave,
             writing: Arc::default(),
             report: watch::Sender::default(),
@@ -82,21 +89,28 @@ impl Driver {
         let Some(locking) = &parts.locking else { return Ok(()) };
         let mut failure: Option<(Failure, Error)> = None;
         let mut is_cut_off = false;
+        let mut presence = None;
         loop {
             // The store's error is captured now, before those of the clean-up can replace it.
             if let Some(new) = self.client.failure()
                 && failure.as_ref().is_none_or(|(known, _)| known != new)
             {
                 let waited = self.started.elapsed();
-                let error = explain::failure(new, &parts, waited, self.last_error.take());
-                self.report.send_modify(|report| report.failure = Some(error.clone()));
+                let store_error = self.last_error.take();
+                let error = explain::failure(new, &parts, &self.options, waited, store_error);
+                let wait = match new {
+                    Failure::Locked(blocker) => Some(Wait::new(blocker, waited)),
+                    _ => None,
+                };
+                let failed = Some(error.clone());
+                self.report.send_modify(|report| (report.failure, report.wait) = (failed, wait));
                 failure = Some((new.clone(), error));
             }
             let limit =
                 if let Action::Sleep(duration) = action { duration } else { REQUEST_TIMEOUT };
             let event = match action {
                 Action::Done(_) => return outcome(failure, is_cut_off),
-                Action::Sleep(duration) => self.sleep(duration).await,
+                Action::Sleep(duration) => self.sleep(duration, is_cut_off).await,
                 request => self.perform(locking, &request).await.unwrap_or_else(|error| {
                     tracing::debug!(id = %self.client.id(), %error, "request failed");
                     let transient = error.is_transient();
@@ -105,6 +119,9 @@ impl Driver {
                 }),
             };
             is_cut_off = matches!(event, Event::Failed { .. });
+            if presence.is_none() && matches!(event, Event::Written(Written::Applied(_))) {
+                presence = Some(locking.ledger.show_presence(self.client.id()));
+            }
             action = match self.vigil.stood_still(limit) {
                 true => self.client.resume(self.started.elapsed(), event),
                 false => self.client.step(self.started.elapsed(), event),
@@ -117,6 +134,11 @@ impl Driver {
     /// rely on it, and some stores ignore a delete's condition.
     async fn perform(&mut self, locking: &Locking, action: &Action) -> Result<Event> {
         const MAX_PREVIEW_AGE: Duration = Duration::from_secs(1);
+        if let Action::Native { lock, op: NativeOp::Release(holder) } = action
+            && !locking.locks[*lock].checks_release()
+        {
+            return self.releases.send(&self.parts, *lock, holder).await;
+        }
         let Some(read) = self.client.preview() else { return self.request(locking, action).await };
         let preview = tokio::time::timeout(MAX_PREVIEW_AGE, self.request(locking, &read));
         let sent = Instant::now();
@@ -161,9 +183,9 @@ impl Driver {
     }
 
     /// Requests are never cut short, so this is the only place where a client is told to leave.
-    async fn sleep(&mut self, duration: Duration) -> Event {
+    async fn sleep(&mut self, duration: Duration, has_failed: bool) -> Event {
         let holding = *self.client.status() == Status::Holding;
-        self.announce();
+        self.announce(has_failed);
         let Some(leave) = &mut self.leave else {
             tokio::time::sleep(duration).await;
             return Event::Woke;
@@ -171,7 +193,7 @@ impl Driver {
         let how = tokio::select! {
             biased;
             how = leave => how.unwrap_or(Departure::Unchecked),
-            () = self.interrupt.stopped(), if !holding => Departure::Unchecked,
+            () = self.options.interrupt.stopped(), if !holding => Departure::Unchecked,
             () = tokio::time::sleep(duration) => return Event::Woke,
         };
         self.leave = None;
@@ -179,18 +201,27 @@ impl Driver {
         Event::Leave(how)
     }
 
-    fn announce(&self) {
-        match (self.client.status(), &self.observer) {
-            (Status::Waiting(blocker), Some(observer)) => {
-                observer(&Wait::new(blocker, self.started.elapsed()));
-            }
+    fn announce(&mut self, has_failed: bool) {
+        /// A shorter outage is not worth a word.
+        const NOTABLE_OUTAGE: Duration = Duration::from_secs(1);
+        self.failing_since = has_failed.then(|| self.failing_since.unwrap_or_else(Instant::now));
+        let is_notable = !self.options.retry_budget.is_zero()
+            && self.failing_since.is_some_and(|since| since.elapsed() >= NOTABLE_OUTAGE);
+        let waited = self.started.elapsed();
+        let wait = match (self.client.status(), self.last_error.as_ref().filter(|_| is_notable)) {
+            (Status::Arriving | Status::Waiting(_), Some(error)) => Wait::for_store(error, waited),
+            (Status::Waiting(blocker), None) => Wait::new(blocker, waited),
             (Status::Holding, _) if self.report.borrow().grant.is_none() => {
-                let placeholder = self.placeholder.get().cloned();
-                let grant = Grant { bare: self.client.is_bare(), placeholder };
-                self.report.send_modify(|report| report.grant = Some(grant));
+                let grant = Grant {
+                    bare: self.client.is_bare(),
+                    native_id: self.client.held_id().cloned(),
+                    placeholder: self.placeholder.get().cloned(),
+                };
+                return self.report.send_modify(|report| report.grant = Some(grant));
             }
-            _ => {}
-        }
+            _ => return,
+        };
+        self.report.send_modify(|report| report.wait = Some(wait));
     }
 }
 

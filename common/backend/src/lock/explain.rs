@@ -2,27 +2,27 @@
 
 use std::time::Duration;
 
-use tflatch_protocol::{Blocker, Failure, Loss, Style};
+use tflatch_protocol::{Failure, Loss};
 
-use super::Wait;
+use super::hold::Hold;
+use super::{LockOptions, LockReport, Participant, Wait, can_last};
 use crate::adapter::{NativeLock, Parts};
-use crate::text::unlock_command;
+use crate::text::format_duration;
 use crate::{Error, ErrorKind};
 
 pub(super) fn failure(
     failure: &Failure,
     parts: &Parts,
+    options: &LockOptions,
     waited: Duration,
     store_error: Option<Error>,
 ) -> Error {
     let state = parts.state.address();
     let cannot_lock = |kind| Error::new(kind, format!("cannot lock {state}"));
     match failure {
-        Failure::Locked(blocker) => cannot_lock(ErrorKind::Locked)
-            .because(Wait::new(blocker, waited))
-            .with_hint(advice(blocker, parts)),
+        Failure::Locked(blocker) => locked(&Wait::new(blocker, waited), parts, options),
         Failure::Contended => Error::transient(format!("gave up on the lock of {state}"))
-            .because("the store turned down every write for minutes")
+            .because("for minutes the store turned down every write, or left a release unanswered")
             .with_hint("Check whether it is throttling requests, and try again."),
         Failure::Full => cannot_lock(ErrorKind::Locked)
             .because("its ledger has no room for another client")
@@ -38,17 +38,58 @@ pub(super) fn failure(
     }
 }
 
-fn advice(blocker: &Blocker, parts: &Parts) -> String {
-    const WAIT: &str = "Wait longer with -lock-timeout";
-    let Blocker::Native { lock, holder, .. } = blocker else {
-        return format!("{WAIT}. A run that has died is dropped when its lease ends.");
+/// For a wait that has ended without the lock.
+pub(super) fn locked(wait: &Wait, parts: &Parts, options: &LockOptions) -> Error {
+    Error::new(ErrorKind::Locked, format!("cannot lock {}", parts.state.address()))
+        .because(wait)
+        .with_hint(advice(wait.holders.first(), parts, options))
+}
+
+/// Whether the holder is alive, and at most one command.
+fn advice(holder: Option<&Participant>, parts: &Parts, options: &LockOptions) -> String {
+    const WAIT: &str = "longer with -lock-timeout";
+    let is_alive = |holder: &Participant| !holder.stale && holder.renewed.is_some();
+    let (commands, workspace) = (&options.command_line, parts.workspace.as_str());
+    let Some(holder) = holder.filter(|holder| !is_alive(holder) || holder.is_lasting()) else {
+        return format!("Wait {WAIT}, or see who is there now: {}", commands.locks(workspace));
     };
-    let command = unlock_command(parts.workspace.as_str(), holder.printed_id());
-    match (native(parts, *lock).map(|lock| lock.spec().style), holder.printed_id()) {
-        (Some(Style::Process), _) => format!("{WAIT}, or end the process that holds it."),
-        (_, Some(_)) => format!("{WAIT}. If that run has died, run `{command}`."),
-        (_, None) => format!("{WAIT}. If nothing is running, run `{command}`."),
+    let unlock = commands.force_unlock(workspace, holder.id.as_ref());
+    if holder.is_lasting() {
+        let when = holder.age.map(|age| format!(" {} ago", format_duration(age)));
+        let (who, when) = (&holder.who, when.unwrap_or_default());
+        format!("{who} locked it on purpose{when}. Ask them when it will be free, or wait {WAIT}.")
+    } else if !can_last(parts) {
+        format!("The process that holds it is alive. Wait {WAIT}, or end that process.")
+    } else if holder.id.is_none() {
+        format!("Wait {WAIT}. If nothing is running, free it with: {unlock}")
+    } else if holder.stale {
+        format!("That lock is stale. Make sure that its run has ended, then free it with: {unlock}")
+    } else {
+        format!(
+            "tflatch cannot tell whether that run is alive. Wait {WAIT}, or if it has died, free \
+             the lock with: {unlock}"
+        )
     }
+}
+
+/// Adds to the failure of a release that the lock stays, unless `report` shows that it has gone.
+pub(super) fn unreleased(error: Error, report: Option<&LockReport>, hold: &Hold) -> Error {
+    let Some(own) = hold.grant.native_id.as_ref().filter(|_| can_last(&hold.parts)) else {
+        return error;
+    };
+    let (id, stays) = match report.map(|report| report.find(own)) {
+        None => (own, "may stay"),
+        Some(Some(lock)) if lock.native && (lock.is_writer() || lock.stale) => {
+            (lock.id.as_ref().unwrap_or(own), "stays")
+        }
+        // It has gone, or other readers still share it.
+        Some(_) => return error,
+    };
+    let unlock = hold.options.command_line.force_unlock(hold.parts.workspace.as_str(), Some(id));
+    let hint = format!("{} Then free it with: {unlock}", error.hint().unwrap_or("Correct that."));
+    error
+        .context(format!("the lock {id} on {} {stays}", hold.parts.state.address()))
+        .with_hint(hint)
 }
 
 pub(super) fn loss(loss: Loss, parts: &Parts) -> Error {

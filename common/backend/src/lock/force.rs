@@ -51,13 +51,18 @@ pub(crate) async fn force_unlock_all(parts: Parts, seen: &LockReport) -> Result<
     }
     // From the back, so that nobody is admitted only to be thrown out.
     let everyone = seen.holders.iter().chain(&seen.queue).rev();
+    // A permission that is missing for one of them says nothing about the rest.
+    let mut refusal = None;
     for id in everyone.filter_map(|who| who.id.as_ref()) {
-        evict(&parts, locking, id, LockReport::read(Some(locking)).await?).await?;
+        match evict(&parts, locking, id, LockReport::read(Some(locking)).await?).await {
+            Err(error) if error.kind() == ErrorKind::Denied => refusal = refusal.or(Some(error)),
+            outcome => outcome?,
+        }
     }
     for (lock, holder) in unreadable(locking, seen) {
         remove_unreadable(lock, holder).await?;
     }
-    seen.ledger_error.clone().filter(|_| seen.damaged.is_none()).map_or(Ok(()), Err)
+    refusal.or(seen.ledger_error.clone().filter(|_| seen.damaged.is_none())).map_or(Ok(()), Err)
 }
 
 impl LockReport {

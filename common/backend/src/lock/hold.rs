@@ -7,17 +7,17 @@ use tokio::sync::{Mutex, oneshot, watch};
 use tokio::task::JoinHandle;
 use tracing::Instrument;
 
-use super::LockOptions;
 use super::driver::{Driver, Grant, Report};
+use super::{LockOptions, LockReport, explain, monitor};
 use crate::adapter::Parts;
-use crate::{Error, Interrupt, LockId, Result};
+use crate::{Error, ErrorKind, Interrupt, LockId, Result};
 
 /// A granted lock of any kind. Dropping it releases the lock in the background.
 pub(super) struct Hold {
     pub(super) id: LockId,
     pub(super) parts: Arc<Parts>,
     pub(super) grant: Grant,
-    pub(super) interrupt: Interrupt,
+    pub(super) options: Box<LockOptions>,
     /// Held for the length of a state write. The driver does not release the lock meanwhile.
     pub(super) writing: Arc<Mutex<()>>,
     /// `None` if the settings ask for no locking.
@@ -32,31 +32,57 @@ struct Running {
 
 impl Hold {
     pub(super) async fn acquire(parts: Parts, goal: Goal, options: &LockOptions) -> Result<Self> {
-        let (parts, interrupt) = (Arc::new(parts), options.interrupt.clone());
+        let (parts, options) = (Arc::new(parts), Box::new(options.clone()));
         let address = parts.state.address();
         let Some(locking) = &parts.locking else {
             tracing::warn!("{address} is not locked: the backend's settings ask for no locking");
             let id = uuid::Uuid::new_v4().to_string().as_str().into();
             let (grant, writing) = Default::default();
-            return Ok(Self { id, parts, grant, interrupt, writing, running: None });
+            return Ok(Self { id, parts, grant, options, writing, running: None });
         };
 
         let (client, action) = Client::acquire(options.request(goal, locking)?, seed());
         let id = client.id().clone();
         let (leave, told_to_leave) = oneshot::channel();
-        let mut driver = Driver::new(parts.clone(), client, options, Some(told_to_leave));
+        let mut driver = Driver::new(parts.clone(), client, &options, Some(told_to_leave));
         let (mut reports, writing) = (driver.reports(), driver.writing.clone());
         let span = tracing::debug_span!("lock", state = address, ?goal);
         let task = tokio::spawn(async move { driver.run(action).await }.instrument(span));
 
-        let granted = async { reports.wait_for(|r| r.grant.is_some()).await.ok()?.grant.clone() };
-        match interrupt.with_grace(granted).await? {
-            Some(grant) => {
-                let running = Some(Running { leave, reports, task });
-                Ok(Self { id, parts, grant, interrupt, writing, running })
+        let hopeless = monitor::until_hopeless(&parts, &options, reports.clone());
+        let granted = async {
+            let grant = async { reports.wait_for(|r| r.grant.is_some()).await.ok()?.grant.clone() };
+            tokio::select! {
+                biased;
+                grant = grant => grant.ok_or(None),
+                wait = hopeless => Err(Some(wait)),
             }
-            None => Err(join(task).await.err().unwrap_or_else(Interrupt::abandoned)),
-        }
+        };
+        let wait = match options.interrupt.with_grace(granted).await? {
+            Ok(grant) => {
+                let running = Some(Running { leave, reports, task });
+                return Ok(Self { id, parts, grant, options, writing, running });
+            }
+            Err(wait) => wait,
+        };
+
+        drop(leave);
+        let error = options.interrupt.with_grace(join(task)).await?.err();
+        let timed_out = reports.borrow().wait.clone();
+        let wait = match (wait, timed_out, error) {
+            (Some(wait), ..) => wait,
+            (None, Some(wait), Some(error)) if error.kind() == ErrorKind::Locked => {
+                let look = async { Ok(monitor::last_look(&parts, wait).await) };
+                options.interrupt.unless_stopped(look).await.map_err(|_| error)?
+            }
+            (None, _, error) => return Err(error.unwrap_or_else(Interrupt::abandoned)),
+        };
+        Err(explain::locked(&wait, &parts, &options))
+    }
+
+    /// A look at the locks that the second stage of an interrupt cuts short.
+    pub(super) async fn survey(&self) -> Option<LockReport> {
+        self.options.interrupt.with_grace(monitor::survey(&self.parts)).await.ok()?
     }
 
     /// Completes only if the lock is lost.
@@ -71,12 +97,18 @@ impl Hold {
         std::future::pending().await
     }
 
-    pub(super) async fn release(self, how: Departure) -> Result<()> {
+    pub(super) async fn release(mut self, how: Departure) -> Result<()> {
         drop(self.writing.lock().await);
-        let Some(Running { leave, task, .. }) = self.running else { return Ok(()) };
+        let Some(Running { leave, task, .. }) = self.running.take() else { return Ok(()) };
+        let frees_a_lock = self.grant.native_id.is_some() && how != Departure::Lasting;
         // A driver that has already left has its reason waiting in the task.
         let _ = leave.send(how);
-        self.interrupt.with_grace(join(task)).await?
+        match self.options.interrupt.with_grace(join(task)).await? {
+            Err(error) if frees_a_lock && error.kind() != ErrorKind::LockLost => {
+                Err(explain::unreleased(error, self.survey().await.as_ref(), &self))
+            }
+            outcome => outcome,
+        }
     }
 }
 

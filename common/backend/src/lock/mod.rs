@@ -5,7 +5,9 @@ mod explain;
 mod force;
 mod hold;
 pub(crate) mod host;
+mod monitor;
 mod options;
+mod release;
 mod report;
 pub(crate) mod requests;
 mod visit;
@@ -13,8 +15,9 @@ mod wait;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use tflatch_protocol::{Departure, Goal, Loss, Style};
+use tflatch_protocol::{Departure, Goal, Holder, Loss, StoreTime, Style};
 use tokio::io::AsyncRead;
 
 pub(crate) use self::force::{force_unlock, force_unlock_all};
@@ -147,7 +150,7 @@ impl ExclusiveLock {
     ) -> Result<T> {
         tokio::select! {
             biased;
-            () = self.0.interrupt.cancelled() => {
+            () = self.0.options.interrupt.cancelled() => {
                 Err(Error::new(ErrorKind::Interrupted, "cancelled, so nothing was changed"))
             }
             done = work => done,
@@ -238,6 +241,27 @@ impl Turn {
     /// Lets the next in the queue go.
     pub async fn release(self) -> Result<()> {
         self.0.release(Departure::Unchecked).await
+    }
+
+    /// Like [`release`](Self::release), for a program that this user ran on this machine from
+    /// `started` until now, and that may have died or failed to unlock. If its native lock is still
+    /// there, this marks that as stale and also returns its id.
+    #[doc(hidden)]
+    pub async fn release_after(self, started: SystemTime) -> (Option<LockId>, Result<()>) {
+        let since = StoreTime::from_unix(started.duration_since(UNIX_EPOCH).unwrap_or_default());
+        let who = options::user_at_host();
+        // Terraform chooses its own id, so this is all there is to go by.
+        let is_its = |holder: &Holder| {
+            holder.record.as_ref().is_some_and(|record| {
+                record.who == who && record.info.is_empty() && record.created_time() >= Some(since)
+            })
+        };
+        let report = self.0.survey().await.filter(|_| can_last(&self.0.parts));
+        let left =
+            report.into_iter().flat_map(|report| report.survey.native).flatten().find(is_its);
+        let id = left.as_ref().and_then(Holder::id).cloned();
+        let released = self.0.release(id.map_or(Departure::Unchecked, Departure::Abandoned)).await;
+        (left.as_ref().and_then(Holder::printed_id).cloned(), released)
     }
 }
 

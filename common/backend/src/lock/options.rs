@@ -10,7 +10,7 @@ use tflatch_protocol::{Goal, LockInfo, MAX_LEASE, MIN_LEASE, PausePolicy, Reques
 
 use super::Wait;
 use crate::adapter::Locking;
-use crate::{Error, ErrorKind, Interrupt, Result};
+use crate::{CommandLine, Error, ErrorKind, Interrupt, Result};
 
 /// Keeps a record within the 8 KiB of metadata that Azure allows, even with every byte escaped.
 const MAX_TEXT_BYTES: usize = 800;
@@ -20,14 +20,17 @@ pub(super) type Observer = Arc<dyn Fn(&Wait) + Send + Sync>;
 /// Options for taking a lock. The defaults do not wait, as in stock.
 #[derive(Clone)]
 pub struct LockOptions {
-    timeout: Duration,
-    lease: Duration,
+    pub(super) timeout: Duration,
+    pub(super) timeout_while_alive: Duration,
+    pub(super) retry_budget: Duration,
+    pub(super) lease: Duration,
     pause: PausePolicy,
     who: Option<String>,
     operation: Option<String>,
     reason: String,
     pub(crate) interrupt: Interrupt,
     pub(super) observer: Option<Observer>,
+    pub(super) command_line: CommandLine,
 }
 
 impl LockOptions {
@@ -40,6 +43,8 @@ impl LockOptions {
     pub fn new() -> Self {
         Self {
             timeout: Duration::ZERO,
+            timeout_while_alive: Duration::ZERO,
+            retry_budget: Duration::ZERO,
             lease: Duration::from_secs(60),
             pause: PausePolicy::default(),
             who: None,
@@ -47,6 +52,7 @@ impl LockOptions {
             reason: String::new(),
             interrupt: Interrupt::new(),
             observer: None,
+            command_line: CommandLine::default(),
         }
     }
 
@@ -54,6 +60,28 @@ impl LockOptions {
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// How long to wait in all if only tflatch clients that are alive are in the way. Behind anything
+    /// else, such as stock's lock, one that was meant to last or a stale one, the
+    /// [`timeout`](Self::timeout) applies.
+    #[must_use]
+    pub fn timeout_while_alive(self, timeout_while_alive: Duration) -> Self {
+        Self { timeout_while_alive, ..self }
+    }
+
+    /// How long to keep trying while the store fails, until the lock is granted. Without this it is
+    /// 3 seconds for a store that has never answered, and otherwise 30.
+    #[must_use]
+    pub fn retry_budget(self, retry_budget: Duration) -> Self {
+        Self { retry_budget, ..self }
+    }
+
+    /// How the commands that errors advise are to find the backend.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn command_line(self, command_line: CommandLine) -> Self {
+        Self { command_line, ..self }
     }
 
     /// How long others wait for this client if it dies: from 2 seconds to 24 hours, and 60 seconds
@@ -129,7 +157,8 @@ impl LockOptions {
         let request = Request {
             goal,
             locks: locking.locks.iter().map(|lock| lock.spec()).collect(),
-            timeout: self.timeout,
+            timeout: self.timeout.max(self.timeout_while_alive),
+            retry_budget: self.retry_budget,
             lease: self.lease,
             pause: self.pause,
             write_interval: locking.ledger.write_interval(),
@@ -137,6 +166,7 @@ impl LockOptions {
             operation: self.operation.as_deref().unwrap_or(default_operation).to_owned(),
             reason: self.reason.clone(),
             path: locking.path.clone(),
+            ledger_table: locking.ledger.table().unwrap_or_default().to_owned(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
         };
         if request.who.len() + request.operation.len() + request.reason.len() > MAX_TEXT_BYTES {
@@ -164,7 +194,7 @@ impl fmt::Debug for LockOptions {
     }
 }
 
-fn user_at_host() -> String {
+pub(super) fn user_at_host() -> String {
     let account = User::from_uid(Uid::current()).ok().flatten().map(|user| user.name);
     let user = account.or_else(|| std::env::var("USER").ok()).unwrap_or_default();
     format!("{user}@{}", gethostname().unwrap_or_default().to_string_lossy())

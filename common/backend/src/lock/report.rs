@@ -1,13 +1,15 @@
 //! Everyone who holds or waits for one state's lock.
 
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
-use tflatch_protocol::{Entry, Holder, Ledger, StoreTime, Style, Survey};
+use tflatch_protocol::{Custody, Entry, Holder, Ledger, StoreTime, Style, Survey};
 
 use super::{Participant, requests};
 use crate::adapter::Locking;
-use crate::retry::repeatable;
+use crate::retry::{repeatable, within};
 use crate::{Error, ErrorKind, LockId, Result, Version};
+
+const FOREIGN_LEDGER_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// One state's lock at one moment.
 #[derive(Clone, Debug)]
@@ -20,6 +22,8 @@ pub struct LockReport {
     /// Why readers and waiters may be missing: the ledger could not be read.
     pub ledger_error: Option<Error>,
     pub(super) survey: Survey,
+    /// The native lock that no live client is known to answer for, if there is one.
+    pub(super) obstacle: Option<(Participant, Custody)>,
     /// The version of a ledger that is damaged.
     pub(super) damaged: Option<Version>,
 }
@@ -49,14 +53,18 @@ impl LockReport {
     pub(crate) async fn read(locking: Option<&Locking>) -> Result<Self> {
         let now = StoreTime::from_unix(UNIX_EPOCH.elapsed().unwrap_or_default());
         let survey = Survey { native: Vec::new(), ledger: None, now };
-        let (holders, queue, ledger_error, damaged) = Default::default();
-        let mut report = Self { holders, queue, ledger_error, survey, damaged };
+        let (holders, queue, ledger_error, obstacle, damaged) = Default::default();
+        let mut report = Self { holders, queue, ledger_error, survey, obstacle, damaged };
         if let Some(locking) = locking {
             for lock in &locking.locks {
                 report.survey.native.push(requests::holder(lock.as_ref(), None).await?);
             }
             report.read_ledger(locking).await?;
-            report.list(locking.locks.iter().any(|lock| lock.spec().style == Style::Process));
+            let elsewhere = report.survey_foreign_group(locking).await;
+            let held_by_processes =
+                locking.locks.iter().any(|lock| lock.spec().style == Style::Process);
+            report.list_native_locks(elsewhere.as_ref(), held_by_processes);
+            report.list_entries();
         }
         Ok(report)
     }
@@ -75,7 +83,10 @@ impl LockReport {
         self.survey.now = read.now;
         let Some((bytes, version)) = read.stored else { return Ok(()) };
         match requests::decode_ledger(&bytes, &address) {
-            Ok(ledger) => self.survey.ledger = Some(ledger),
+            Ok(mut ledger) => {
+                requests::end_leases_of_the_dead(&mut ledger, locking.ledger.as_ref(), read.now);
+                self.survey.ledger = Some(ledger);
+            }
             Err(error) => {
                 self.damaged = (error.kind() == ErrorKind::Corrupt).then_some(version);
                 self.ledger_error = Some(error);
@@ -84,25 +95,57 @@ impl LockReport {
         Ok(())
     }
 
-    fn list(&mut self, held_by_processes: bool) {
+    /// Plans that also take a table's lock keep their ledger in that table. Only there does it show
+    /// whether they are alive.
+    async fn survey_foreign_group(&self, locking: &Locking) -> Option<Survey> {
+        let record = self.survey.native.first()?.as_ref()?.record.as_ref()?;
+        let table = record.ledger_table().filter(|_| !self.survey.is_kept_here(record))?;
+        let cell = locking.locks.first()?.ledger_in(table)?;
+        let read = requests::read_ledger(cell.as_ref());
+        let snapshot = within(FOREIGN_LEDGER_TIMEOUT, &cell.address(), read).await.ok()?;
+        let ledger = snapshot.stored.map(|(ledger, _)| *ledger);
+        let survey = Survey { native: self.survey.native.clone(), ledger, now: snapshot.now };
+        survey.is_kept_here(record).then_some(survey)
+    }
+
+    fn list_native_locks(&mut self, elsewhere: Option<&Survey>, held_by_processes: bool) {
         let survey = &self.survey;
-        let natives = || survey.native.iter().flatten();
-        for holder in natives() {
-            let record = holder.record.as_ref();
-            let turn = record.and_then(|record| survey.turn_of(record));
+        for holder in survey.native.iter().flatten() {
+            let record = holder.record.clone().unwrap_or_default();
+            let turn = holder.record.as_ref().and_then(|record| survey.turn_of(record));
             let mut native = Participant::from_holder(holder, survey.now);
             native.renewed = turn.map(|turn| survey.now.since(turn.renewed()));
             if let Some(turn) = turn.filter(|_| native.reason.is_empty()) {
                 native.reason.clone_from(&turn.reason);
             }
             native.stale =
-                !held_by_processes && record.is_some_and(|record| survey.is_stale(record));
+                !held_by_processes && holder.record.is_some() && survey.is_stale(&record);
+            let mut custody = survey.custody(&record);
+            if record.is_shared() && !survey.is_kept_here(&record) && self.ledger_error.is_none() {
+                native.foreign = record.ledger_table().is_some();
+                if let Some(theirs) = elsewhere {
+                    let readers = theirs.ledger.iter().flat_map(Ledger::holders);
+                    native.renewed = readers.map(|entry| theirs.now.since(entry.renewed())).min();
+                    native.stale = theirs.is_stale(&record);
+                    custody = if native.stale { Custody::Unattended } else { Custody::Attended };
+                }
+            }
+            if native.is_lasting() {
+                custody = Custody::Unattended;
+            }
+            if custody != Custody::Attended {
+                self.obstacle.get_or_insert((native.clone(), custody));
+            }
             // With two mechanisms, one holder has two locks.
             if native.id.is_none() || self.holders.iter().all(|known| known.id != native.id) {
                 self.holders.push(native);
             }
         }
+    }
 
+    fn list_entries(&mut self) {
+        let survey = &self.survey;
+        let natives = || survey.native.iter().flatten();
         let Some(ledger) = &survey.ledger else { return };
         let has_native = |entry: &&Entry| {
             natives()

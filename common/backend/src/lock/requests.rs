@@ -2,7 +2,7 @@
 
 use tflatch_protocol::{
     Event, Exchange, Finding, FormatError, Holder, Ledger, NativeOp, NativeState, Progress,
-    Snapshot,
+    Snapshot, StoreTime,
 };
 
 use crate::adapter::{LedgerCell, NativeLock};
@@ -14,7 +14,22 @@ pub(crate) async fn read_ledger(cell: &dyn LedgerCell) -> Result<Snapshot> {
     let decode = |(bytes, version): (bytes::Bytes, _)| {
         decode_ledger(&bytes, &cell.address()).map(|ledger| (Box::new(ledger), version))
     };
-    Ok(Snapshot { stored: read.stored.map(decode).transpose()?, now: read.now })
+    let mut stored = read.stored.map(decode).transpose()?;
+    if let Some((ledger, _)) = &mut stored {
+        end_leases_of_the_dead(ledger, cell, read.now);
+    }
+    Ok(Snapshot { stored, now: read.now })
+}
+
+/// Among holders and among waiters it stops at the first who lives, as that one is in the way anyhow.
+pub(super) fn end_leases_of_the_dead(ledger: &mut Ledger, cell: &dyn LedgerCell, now: StoreTime) {
+    let has_died = |id: &&LockId| cell.has_died(id);
+    let holders = ledger.holders().map(|entry| &entry.id).take_while(has_died);
+    let waiters = ledger.queue.iter().map(|entry| &entry.id).take_while(has_died);
+    let closers = ledger.closing.iter().map(|claim| &claim.closer).filter(has_died);
+    for dead in holders.chain(waiters).chain(closers).cloned().collect::<Vec<_>>() {
+        ledger.end_leases(&dead, now);
+    }
 }
 
 pub(super) fn decode_ledger(bytes: &[u8], address: &str) -> Result<Ledger> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tflatch_protocol::{Blocker, Entry, Holder, StoreTime};
 
 use crate::text::{escape, format_duration};
-use crate::{LockId, Mode};
+use crate::{Error, LockId, Mode};
 
 /// Someone who holds a lock or waits for it.
 ///
@@ -33,9 +33,15 @@ pub struct Participant {
     /// Whether this is a native lock, as opposed to an entry in the ledger. A native lock that is
     /// shared stands for all its readers.
     pub native: bool,
+    /// Whether it is a group that queues in another ledger.
+    pub(super) foreign: bool,
 }
 
 impl Participant {
+    /// The operation of a lock that is meant to outlast its process.
+    #[doc(hidden)]
+    pub const LASTING_OPERATION: &str = "lock";
+
     pub(crate) fn from_entry(entry: &Entry, now: StoreTime) -> Self {
         Self {
             id: Some(entry.id.clone()),
@@ -47,6 +53,7 @@ impl Participant {
             renewed: Some(now.since(entry.renewed())),
             stale: entry.expired(now),
             native: false,
+            foreign: false,
         }
     }
 
@@ -63,7 +70,17 @@ impl Participant {
             renewed: None,
             stale: false,
             native: true,
+            foreign: false,
         }
+    }
+
+    pub(super) fn is_writer(&self) -> bool {
+        self.mode == Mode::Exclusive
+    }
+
+    /// Whether `tflatch lock` took it, to outlast its process.
+    pub(super) fn is_lasting(&self) -> bool {
+        self.native && self.operation == Self::LASTING_OPERATION
     }
 
     /// The operation as a person would name it: `apply` for `OperationTypeApply`.
@@ -84,7 +101,13 @@ impl fmt::Display for Participant {
         let Some(id) = &self.id else { return f.write_str("an unknown holder") };
         let mut details = vec![show(&self.command())];
         details.extend(self.age.map(|age| format!("for {}", format_duration(age))));
-        details.push(format!("id {}", show(id.as_str())));
+        details.extend(match (self.stale, self.renewed) {
+            (true, _) => Some("stale".to_owned()),
+            (false, renewed) => renewed.map(|ago| format!("alive {} ago", format_duration(ago))),
+        });
+        // A writer's entry and its native lock can have different ids. People are shown the lock's.
+        let has_one_id = self.native || !self.is_writer();
+        details.extend(has_one_id.then(|| format!("id {}", show(id.as_str()))));
         details.extend((!self.reason.is_empty()).then(|| format!("\"{}\"", show(&self.reason))));
         details.retain(|detail| !detail.is_empty());
         let who = if self.who.is_empty() { "someone" } else { &self.who };
@@ -98,31 +121,75 @@ impl fmt::Display for Participant {
 pub struct Wait {
     /// Who has the lock.
     pub holders: Vec<Participant>,
+    /// Who waits in front, first to last.
+    pub ahead: Vec<Participant>,
     /// The place in the queue, counted from 1.
     pub place: usize,
     /// How long the wait has lasted.
     pub waited: Duration,
     /// Whether only a pause for stock is in the way. The timeout does not run meanwhile.
     pub paused: bool,
+    /// How the store is failing, if that is what is in the way. Only a caller that has set a
+    /// [`retry_budget`](crate::LockOptions::retry_budget) is told this.
+    pub outage: Option<String>,
+    /// Whether it is a reader that cannot join the others because they take other native locks.
+    pub(super) has_other_locks: bool,
 }
 
 impl Wait {
+    pub(crate) fn held_by(holders: Vec<Participant>, place: usize, waited: Duration) -> Self {
+        let (ahead, outage) = (Vec::new(), None);
+        Self { holders, ahead, place, waited, paused: false, outage, has_other_locks: false }
+    }
+
     pub(super) fn new(blocker: &Blocker, waited: Duration) -> Self {
-        let (holders, place) = match blocker {
-            Blocker::Queue { holders, ahead, now, .. } => {
-                let holders = holders.iter().map(|entry| Participant::from_entry(entry, *now));
-                (holders.collect(), ahead.len() + 1)
+        match blocker {
+            Blocker::Queue { holders, ahead, paused, has_other_locks, now } => {
+                let listed = |entries: &[Entry]| {
+                    entries.iter().map(|entry| Participant::from_entry(entry, *now)).collect()
+                };
+                Self {
+                    ahead: listed(ahead),
+                    paused: *paused,
+                    has_other_locks: *has_other_locks,
+                    ..Self::held_by(listed(holders), ahead.len() + 1, waited)
+                }
             }
             Blocker::Native { holder, now, .. } => {
-                (vec![Participant::from_holder(holder, *now)], 1)
+                Self::held_by(vec![Participant::from_holder(holder, *now)], 1, waited)
             }
-        };
-        Self { holders, place, waited, paused: blocker.is_pause() }
+        }
+    }
+
+    /// For a store that is failing, and is being tried again.
+    #[doc(hidden)]
+    pub fn for_store(error: &Error, waited: Duration) -> Self {
+        Self { outage: Some(error.message().to_owned()), ..Self::held_by(Vec::new(), 1, waited) }
+    }
+
+    /// Whether a native lock is in the way, as opposed to the ledger's holders.
+    pub(super) fn is_native(&self) -> bool {
+        self.holders.iter().any(|holder| holder.native)
+    }
+
+    pub(super) fn holder_ids(&self) -> Vec<Option<LockId>> {
+        self.holders.iter().map(|holder| holder.id.clone()).collect()
+    }
+
+    /// The same wait, once it is known that those whom the ledger has admitted wait for `lock` too.
+    pub(super) fn behind(mut self, lock: Participant) -> Self {
+        let admitted = std::mem::replace(&mut self.holders, vec![lock]);
+        self.ahead.splice(..0, admitted.into_iter().filter(|holder| !holder.native));
+        self
     }
 }
 
 impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let waited = format_duration(self.waited);
+        if let Some(outage) = &self.outage {
+            return write!(f, "the store is failing ({outage}); waited {waited}");
+        }
         match &self.holders[..] {
             _ if self.paused => {
                 f.write_str("plans are pausing so that stock clients can get the lock")?
@@ -131,6 +198,14 @@ impl fmt::Display for Wait {
             [only] => write!(f, "held by {only}")?,
             [first, rest @ ..] => write!(f, "shared by {first} and {} more", rest.len())?,
         }
-        write!(f, "; place {} in the queue; waited {}", self.place, format_duration(self.waited))
+        if self.has_other_locks || self.holders.iter().any(|holder| holder.foreign) {
+            f.write_str(
+                "; only plans that agree on use_lockfile and dynamodb_table can share or queue together",
+            )?;
+        }
+        if let Some(writer) = self.ahead.iter().find(|waiter| waiter.is_writer()) {
+            write!(f, "; behind {writer}, which is waiting")?;
+        }
+        write!(f, "; place {} in the queue; waited {waited}", self.place)
     }
 }

@@ -13,6 +13,7 @@ mod write;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use self::digest::Digests;
 pub(crate) use self::edition::Edition;
@@ -118,6 +119,41 @@ impl State {
     pub async fn is_new(&self) -> Result<bool> {
         let object = self.parts().state;
         repeatable(&object.address(), || object.is_new()).await
+    }
+
+    /// Why a plan on this state must take the native lock itself, if it must.
+    ///
+    /// Either stock takes it in any case, or the lock that tflatch would hold may not be the one that
+    /// stock goes by. Also gives the state's [`version`](Self::version), which it needs anyhow.
+    #[doc(hidden)]
+    pub async fn why_plans_cannot_share(&self) -> Result<(Option<Error>, Option<Version>)> {
+        let (address, cell) = (self.address(), self.parts().digest);
+        let lacks_digest = async {
+            let Some(cell) = &cell else { return Ok(None) };
+            Ok(read::read_digest(cell.as_ref()).await?.is_none().then(|| cell.address()))
+        };
+        let hidden = repeatable(&address, || self.adapter.hides(&self.workspace));
+        let (version, hidden, lacks_digest) =
+            tokio::try_join!(self.version(), hidden, lacks_digest)?;
+        // Stock stores the digest with every state, so a table without it may be another account's.
+        let untrusted = lacks_digest.filter(|_| version.is_some()).map(|digest| {
+            Error::new(ErrorKind::NotFound, format!("the state's digest, {digest}, is missing"))
+                .because("the tool may be using another table")
+                .with_hint("Check the account and the region. If they are right, the next change of the state adds it.")
+        });
+        Ok((hidden.or(untrusted), version))
+    }
+
+    /// How long stock goes on trying while this state's store fails.
+    #[doc(hidden)]
+    pub fn stock_retry_budget(&self) -> Duration {
+        self.adapter.stock_retry_budget()
+    }
+
+    /// Where its queue is. Two handles with the same one wait for each other.
+    #[doc(hidden)]
+    pub fn ledger_address(&self) -> Option<String> {
+        self.parts().locking.map(|locking| locking.ledger.address())
     }
 
     /// The version that is stored now; `None` if there is no state.

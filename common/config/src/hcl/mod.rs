@@ -29,6 +29,9 @@ pub(crate) fn backend_blocks(text: &str) -> Parsed<Vec<Block>> {
         let Some((["terraform"], body)) = as_block::<1>(outer) else { continue };
         for item in items(body) {
             let line = item[0].line;
+            if item[0].word() == Some("backend") {
+                check_quotes(item)?;
+            }
             if let Some((["backend", kind], body)) = as_block::<2>(item) {
                 found.push(Block { kind: kind.to_owned(), line, attributes: attributes(body)? });
             } else if let Some(([kind @ ("cloud" | "state_store")], _)) = as_block::<1>(item) {
@@ -41,6 +44,15 @@ pub(crate) fn backend_blocks(text: &str) -> Parsed<Vec<Block>> {
         }
     }
     Ok(found)
+}
+
+/// Whether the file's `terraform` blocks have a block or an attribute of this name, at any depth.
+pub(crate) fn has_setting(text: &str, name: &str) -> bool {
+    let tokens = lexer::tokenize(text, |first| first.word() == Some("terraform"));
+    tokens
+        .unwrap_or_default()
+        .iter()
+        .any(|token| matches!(&token.kind, Kind::Name(word) if word == name))
 }
 
 /// A file of nothing but attributes.
@@ -79,10 +91,22 @@ fn enclosed(tokens: &[Token], bracket: char) -> Option<&[Token]> {
     (first.kind == Kind::Open(bracket) && is_one_pair).then_some(inner)
 }
 
+/// A word processor's quotes would otherwise pass for part of a name, and so for an expression.
+fn check_quotes(tokens: &[Token]) -> Parsed<()> {
+    let is_curly = |token: &&Token| matches!(&token.kind, Kind::Name(name) if name.contains(['“', '”', '„', '‘', '’']));
+    tokens.iter().find(is_curly).map_or(Ok(()), |token| {
+        Err(SyntaxError {
+            line: token.line,
+            problem: "this line has curly quotes; use straight ones",
+        })
+    })
+}
+
 fn attributes(body: &[Token]) -> Parsed<Vec<Attribute>> {
     let mut attributes = Vec::new();
     for item in items(body) {
         let line = item[0].line;
+        check_quotes(item)?;
         let (name, value) = match item {
             [
                 Token { kind: Kind::Name(name), .. },

@@ -1,0 +1,67 @@
+//! Releasing a lock on a store that may ignore the condition on a delete.
+//!
+//! There, a release that is still on its way would remove whichever lock it finds on arrival. So it is
+//! never given up on or sent a second time: the protocol keeps everyone out until it is answered.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tflatch_protocol::{Event, Holder, Written};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::adapter::{NativeLock, Parts};
+use crate::retry::REQUEST_TIMEOUT;
+use crate::{Error, ErrorKind, Result};
+
+/// The one release that a client may have under way.
+pub(super) struct Releases {
+    /// How long one wait for the answer lasts. A closer must be back in time to renew its claim.
+    interval: Duration,
+    pending: Option<(Holder, AbortOnDropHandle<Result<Written>>)>,
+}
+
+impl Releases {
+    pub(super) fn new(lease: Duration) -> Self {
+        Self { interval: (lease / 4).min(REQUEST_TIMEOUT), pending: None }
+    }
+
+    /// Starts to free native lock number `lock`, unless that has been started, and waits for a while.
+    pub(super) async fn send(
+        &mut self,
+        parts: &Arc<Parts>,
+        lock: usize,
+        holder: &Holder,
+    ) -> Result<Event> {
+        let pending = self.pending.take().filter(|(sent_for, _)| sent_for == holder);
+        let (holder, mut task) = pending.unwrap_or_else(|| {
+            let release = release(parts.clone(), lock, holder.clone(), 2 * self.interval);
+            (holder.clone(), AbortOnDropHandle::new(tokio::spawn(release)))
+        });
+        match tokio::time::timeout(self.interval, &mut task).await {
+            Ok(Ok(answer)) => answer.map(Event::Written),
+            Ok(Err(_)) => Err(Error::new(ErrorKind::Other, "the release was cut short")),
+            Err(_) => {
+                self.pending = Some((holder, task));
+                Ok(Event::InFlight)
+            }
+        }
+    }
+}
+
+/// If the connection breaks, or a proxy answers in the store's place, the request gets `linger` to arrive.
+async fn release(
+    parts: Arc<Parts>,
+    lock: usize,
+    holder: Holder,
+    linger: Duration,
+) -> Result<Written> {
+    let native = parts.locking.iter().flat_map(|locking| &locking.locks).nth(lock);
+    let Some(native): Option<&dyn NativeLock> = native.map(AsRef::as_ref) else {
+        return Ok(Written::Rejected);
+    };
+    let answer = native.release(&holder).await;
+    if answer.as_ref().is_err_and(Error::is_unanswered) {
+        tokio::time::sleep(linger).await;
+    }
+    answer
+}
