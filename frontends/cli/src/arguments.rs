@@ -9,6 +9,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use tflatch_backend::text::parse_duration;
 
@@ -16,12 +17,12 @@ pub use self::spelling::{subcommand_position, with_two_dashes};
 
 const AFTER_HELP: &str = "\
 Examples:
-  tflatch terraform plan                  Runs beside other plans
-  tflatch tofu apply -lock-timeout=10m    Waits its turn, then runs alone
-  tflatch locks --all                     Shows who holds and who waits
+  tflatch terraform plan    Runs beside other plans
+  tflatch tofu apply        Waits its turn, then runs alone
+  tflatch locks --all       Shows who holds and who waits
 
 Environment:
-  TFLATCH_LOCK_TIMEOUT  How long to wait when no timeout is given [default: 0s]
+  TFLATCH_LOCK_TIMEOUT  How long to wait when no timeout is given [default: 30m, for live tflatch runs only]
   TFLATCH_LEASE         How long a run that dies blocks others, from 2s to 24h [default: 60s]
   TFLATCH_STRICT        1: fail instead of falling back to stock locking
   TFLATCH_REVIEW        1: hold no lock while an apply waits for approval
@@ -95,10 +96,10 @@ pub struct Common {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run Terraform with the arguments that follow
-    #[command(after_help = "Example:\n  tflatch terraform apply -lock-timeout=10m")]
+    #[command(after_help = "Example:\n  tflatch terraform apply")]
     Terraform(Tool),
     /// Run OpenTofu with the arguments that follow
-    #[command(after_help = "Example:\n  tflatch tofu apply -lock-timeout=10m")]
+    #[command(after_help = "Example:\n  tflatch tofu apply")]
     Tofu(Tool),
     /// Show who holds the lock and who waits for it
     #[command(after_help = "Examples:\n  tflatch locks --watch\n  tflatch locks --all --json")]
@@ -269,6 +270,16 @@ pub enum State {
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
     parse_duration(text).ok_or("expected a duration such as 30s or 10m")
+}
+
+/// By spelling alone, `unlock` is nearest to the command that does the opposite.
+pub fn with_better_suggestion(mut complaint: clap::Error) -> clap::Error {
+    let typed = complaint.get(ContextKind::InvalidSubcommand).map(ToString::to_string);
+    if typed.is_some_and(|typed| typed.contains("unlock")) {
+        let suggestion = ContextValue::Strings(vec!["force-unlock".into()]);
+        complaint.insert(ContextKind::SuggestedSubcommand, suggestion);
+    }
+    complaint
 }
 
 /// The grammar, with a further section in its help.

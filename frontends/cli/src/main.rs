@@ -4,6 +4,8 @@ mod arguments;
 mod child;
 mod commands;
 mod permit;
+mod private_file;
+mod tool;
 mod ui;
 mod wrap;
 

@@ -2,18 +2,15 @@
 
 use std::process::ExitStatus;
 
-use tflatch::{ExclusiveLock, Result, SharedLock, Turn};
+use tflatch::{ExclusiveLock, Result, SharedLock};
 
 use crate::child::{Job, Signals};
 use crate::holds::{self, ReadLock};
-use crate::ui::stderr;
 
 /// What allows a program to run.
 pub enum Permit {
     Shared(ReadLock),
     Exclusive(ExclusiveLock),
-    /// The program takes the native lock itself.
-    Turn(Turn),
     /// The program does all its own locking.
     None,
 }
@@ -29,7 +26,6 @@ impl Permit {
         let id = match self {
             Self::Shared(lock) => lock.own().map(SharedLock::id),
             Self::Exclusive(lock) => Some(lock.id()),
-            Self::Turn(turn) => Some(turn.id()),
             Self::None => None,
         };
         let job = id
@@ -51,15 +47,6 @@ impl Permit {
         match self {
             Self::Shared(lock) => lock.release().await,
             Self::Exclusive(lock) => lock.release().await,
-            Self::Turn(turn) => {
-                // The tool's own lock protected its work, so this must not turn a success into a failure.
-                if let Err(error) = turn.release().await {
-                    stderr::warning(format_args!(
-                        "others may wait until this run's lease ends: {error}"
-                    ));
-                }
-                Ok(())
-            }
             Self::None => Ok(()),
         }
     }

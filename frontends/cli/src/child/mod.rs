@@ -26,13 +26,15 @@ pub use self::witness::{is_this_process as is_witness, main as witness_main};
 pub struct Job<'a> {
     program: &'a Program,
     command: Command,
+    /// What the program gets if it must not go on.
+    when_doomed: Signal,
 }
 
 impl<'a> Job<'a> {
     pub fn new(program: &'a Program, arguments: &[OsString]) -> Self {
         let mut command = Command::new(&program.path);
         command.args(arguments).envs(program.trail_variable(arguments));
-        Self { program, command }
+        Self { program, command, when_doomed: Signal::SIGINT }
     }
 
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
@@ -44,6 +46,11 @@ impl<'a> Job<'a> {
     pub fn dying_with_parent(mut self) -> Self {
         signals::die_with_parent(&mut self.command);
         self
+    }
+
+    /// For a program that may write if it is interrupted, and loses nothing if it is killed.
+    pub fn killed_if_doomed(self) -> Self {
+        Self { when_doomed: Signal::SIGKILL, ..self }
     }
 
     /// Becomes the program. Returns only if that fails.
@@ -99,7 +106,7 @@ impl<'a> Job<'a> {
             let forward = tokio::select! {
                 biased;
                 status = child.wait() => return status.map_err(failed),
-                () = &mut doomed, if !stopping => Some(Signal::SIGINT),
+                () = &mut doomed, if !stopping => Some(self.when_doomed),
                 () = suspension.change() => {
                     suspension.follow(&child);
                     None

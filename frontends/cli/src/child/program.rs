@@ -72,6 +72,16 @@ impl Program {
         Ok(Self { path, trail: None })
     }
 
+    /// Every executable of this name on `PATH`. A shell runs the first.
+    pub fn all_named(name: &str) -> Vec<Self> {
+        let paths = candidates(name.as_ref()).into_iter().filter(|path| identity(path).is_some());
+        paths.map(|path| Self { path, trail: None }).collect()
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// One that is still found after a change of directory.
     pub fn anchored(self) -> Option<Self> {
         Some(Self { path: std::path::absolute(&self.path).ok()?, ..self })

@@ -1,6 +1,7 @@
 //! `tflatch doctor`.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anstyle::Style;
 use serde_json::{Map, Value, json};
@@ -8,14 +9,19 @@ use tflatch::{Check, Result, Verdict};
 use tflatch_backend::text::escape;
 
 use super::{Context, open};
+use crate::child::Program;
 use crate::ui::table::Table;
 use crate::ui::{BAD, DOUBTFUL, GOOD, HEADING};
+use crate::{tool, wrap};
 
 pub(super) async fn run(context: &Context) -> Result<ExitCode> {
-    let (config, workspace) = (context.config()?, context.workspace()?);
+    let (config, workspace) = (context.config().await?, context.workspace()?);
     let state = open(&config).await?.state(&workspace)?;
     let (options, mut signals) = context.prepare_to_lock(&state)?;
-    let checks = signals.during(state.diagnose(&options)).await;
+    // It has no reason to wait for anybody unless it is told to.
+    let options = options.timeout_while_alive(Duration::ZERO);
+    let mut checks = signals.during(check_tools()).await;
+    checks.extend(signals.during(state.diagnose(&options)).await);
 
     let settings = config.describe();
     let text = text(config.kind(), &workspace, &settings, &checks);
@@ -29,6 +35,43 @@ pub(super) async fn run(context: &Context) -> Result<ExitCode> {
     });
     context.output.result(text, json)?;
     Ok(if healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Whether typing each installed tool's name runs tflatch. A version manager can put its own first.
+async fn check_tools() -> Vec<Check> {
+    const ANSWER: &str = "wrapped by tflatch";
+    let mut checks = Vec::new();
+    for name in tool::NAMES {
+        let programs = Program::all_named(name);
+        let Some((first, later)) = programs.split_first() else { continue };
+        let answer = tool::version_call(first).env(wrap::PROBE_VARIABLE, ANSWER).output().await;
+        let is_link = |program: &&Program| {
+            program.path().canonicalize().is_ok_and(|target| target.ends_with("tflatch"))
+        };
+        let path = first.path().display();
+        let (detail, fix) = match later.iter().find(is_link).map(Program::path) {
+            _ if is_link(&first)
+                || answer.is_some_and(|out| out.trim_ascii() == ANSWER.as_bytes()) =>
+            {
+                (format!("`{name}` is wrapped: {path}"), None)
+            }
+            Some(link) => (
+                format!("`{name}` is not wrapped: {path} comes before {} on PATH", link.display()),
+                Some(
+                    "Put the link's folder first. With mise, list it in `_.path` under `[env]`."
+                        .into(),
+                ),
+            ),
+            None => (
+                format!("`{name}` is not wrapped: {path}"),
+                Some(format!(
+                    "Run it as `tflatch {name}`, or put a link named {name} to tflatch first on PATH."
+                )),
+            ),
+        };
+        checks.push(Check::advisory("wrapper", detail, fix));
+    }
+    checks
 }
 
 fn text(kind: &str, workspace: &str, settings: &[(String, String)], checks: &[Check]) -> String {

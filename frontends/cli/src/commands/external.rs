@@ -6,8 +6,8 @@ use std::process::ExitCode;
 
 use clap::CommandFactory;
 use tflatch::{Interrupt, Result};
-use tflatch_backend::Workspace;
-use tflatch_backend::text::{escape, unlock_command};
+use tflatch_backend::text::escape;
+use tflatch_backend::{CommandLine, Workspace};
 use tflatch_server::{Leftover, Server, Setup, Token};
 
 use super::Context;
@@ -65,7 +65,9 @@ impl<'a> External<'a> {
             }
             service.await
         };
-        signals.during(closed).await.unwrap_or_default().iter().for_each(report);
+        for leftover in signals.during(closed).await.unwrap_or_default() {
+            report(&leftover, &context.command_line());
+        }
         status.map(child::exit_like)
     }
 }
@@ -90,11 +92,11 @@ pub(super) fn help() -> Option<String> {
     (!names.is_empty()).then(|| format!("External commands:\n{lines}"))
 }
 
-fn report(leftover: &Leftover) {
+fn report(leftover: &Leftover, commands: &CommandLine) {
     const LEFT: &str = "the plugin ended without releasing its exclusive lock on";
     stderr::warning(match leftover {
         Leftover::Kept { state, workspace, id } => {
-            let command = unlock_command(workspace, Some(id));
+            let command = commands.force_unlock(workspace, Some(id));
             format!("{LEFT} {state}. Check the state, then run: {command}")
         }
         Leftover::Ended { state } => {

@@ -3,8 +3,7 @@
 use std::process::ExitCode;
 
 use serde_json::json;
-use tflatch::{Error, ErrorKind, Result, State};
-use tflatch_backend::text::unlock_command;
+use tflatch::{Error, ErrorKind, Participant, Result, State};
 
 use super::Context;
 use crate::arguments::{Exec, Lock};
@@ -21,7 +20,7 @@ async fn lockable_state(context: &Context) -> Result<State> {
 pub(super) async fn lock(context: &Context, arguments: &Lock) -> Result<()> {
     let state = lockable_state(context).await?;
     let (options, mut signals) = context.prepare_to_write(&state).await?;
-    let options = options.operation("lock").reason(&arguments.reason);
+    let options = options.operation(Participant::LASTING_OPERATION).reason(&arguments.reason);
     let lock = signals.during(state.lock_exclusive(&options)).await?;
 
     let lasting = state.can_lock_lastingly();
@@ -33,7 +32,7 @@ pub(super) async fn lock(context: &Context, arguments: &Lock) -> Result<()> {
     };
     if announced.is_ok() && lasting {
         let id = signals.during(lock.leave_locked()).await?;
-        let command = unlock_command(state.workspace(), Some(&id));
+        let command = context.command_line().force_unlock(state.workspace(), Some(&id));
         stderr::note(format_args!("locked until someone runs: {command}"));
         return Ok(());
     }

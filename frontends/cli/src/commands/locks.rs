@@ -7,7 +7,8 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use tflatch::{Backend, Error, LockReport, Participant, Result};
-use tflatch_backend::text::{escape, unlock_command};
+use tflatch_backend::CommandLine;
+use tflatch_backend::text::escape;
 
 use super::Context;
 use crate::arguments::Locks;
@@ -23,9 +24,10 @@ const WATCH_ALL_INTERVAL: Duration = Duration::from_secs(5);
 pub(super) async fn run(context: &Context, arguments: &Locks) -> Result<ExitCode> {
     let backend = context.backend().await?;
     let only = if arguments.all { None } else { Some(context.workspace()?) };
+    let commands = context.command_line();
     let mut view = View::read(backend.as_ref(), only.as_deref()).await?;
     if !arguments.watch {
-        context.output.result(view.text(), view.json())?;
+        context.output.result(view.text(&commands), view.json())?;
         return Ok(if view.is_whole() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
     }
 
@@ -37,7 +39,7 @@ pub(super) async fn run(context: &Context, arguments: &Locks) -> Result<ExitCode
         }
         let situation = Some(view.situation());
         if redraws || situation != shown {
-            context.output.result(format!("{}\n", view.text()), view.json())?;
+            context.output.result(format!("{}\n", view.text(&commands)), view.json())?;
             shown = situation;
         }
         tokio::time::sleep(if arguments.all { WATCH_ALL_INTERVAL } else { WATCH_INTERVAL }).await;
@@ -79,7 +81,7 @@ impl Workspace {
         self.error().is_none() && self.report.as_ref().is_ok_and(LockReport::is_free)
     }
 
-    fn text(&self) -> String {
+    fn text(&self, commands: &CommandLine) -> String {
         let (name, address) = (escape(&self.name), escape(&self.address));
         let state = if self.is_free() { ": not locked" } else { "" };
         let mut lines = vec![format!("{HEADING}{name}{HEADING:#} ({address}){state}")];
@@ -87,7 +89,7 @@ impl Workspace {
             lines.extend(table(report, |_| true).lines().map(|line| format!("  {line}")));
             let stale = report.holders.iter().filter(|holder| holder.stale && holder.native);
             lines.extend(stale.filter_map(|holder| holder.id.as_ref()).map(|id| {
-                let command = unlock_command(&name, Some(id));
+                let command = commands.force_unlock(&self.name, Some(id));
                 format!("  {DOUBTFUL}If its holder has died, free it with: {command}{DOUBTFUL:#}")
             }));
         }
@@ -137,10 +139,10 @@ impl View {
             && self.workspaces.iter().all(|workspace| workspace.error().is_none())
     }
 
-    fn text(&self) -> String {
+    fn text(&self, commands: &CommandLine) -> String {
         let listed =
             self.workspaces.iter().filter(|workspace| self.lists_free || !workspace.is_free());
-        let mut parts: Vec<String> = listed.map(Workspace::text).collect();
+        let mut parts: Vec<String> = listed.map(|workspace| workspace.text(commands)).collect();
         let (free, total) = (self.workspaces.len() - parts.len(), self.workspaces.len());
         if !self.lists_free && total > 0 {
             parts.push(format!("{free} of {total} workspaces are not locked."));

@@ -16,6 +16,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use tflatch::{Backend, BackendConfig, Error, ErrorKind, LockOptions, Result, State};
+use tflatch_backend::CommandLine;
 use tflatch_config::Workdir;
 use tokio::runtime::Builder;
 
@@ -23,7 +24,7 @@ use self::external::External;
 use crate::arguments::{self, Cli, Command, Common, Options};
 use crate::child::Signals;
 use crate::ui::{self, Output, stderr};
-use crate::{holds, variables};
+use crate::{holds, tool, variables};
 
 pub fn run(line: Vec<OsString>) -> ExitCode {
     let arguments = arguments::with_two_dashes(line.clone());
@@ -57,7 +58,8 @@ fn run_built_in(arguments: &[OsString], output: Output) -> clap::error::Result<R
             .and_then(|grammar| grammar.try_get_matches_from(arguments).err())
             .unwrap_or(complaint)
     };
-    let Cli { command, common } = Cli::try_parse_from(arguments).map_err(with_externals)?;
+    let parsed = Cli::try_parse_from(arguments).map_err(with_externals);
+    let Cli { command, common } = parsed.map_err(arguments::with_better_suggestion)?;
     let runtime = match command {
         Command::Serve(_) => Builder::new_multi_thread(),
         _ => Builder::new_current_thread(),
@@ -118,14 +120,27 @@ impl Context {
         Ok(Self { common, workdir: Workdir::new(".", |name| std::env::var_os(name)), output })
     }
 
-    fn config(&self) -> Result<BackendConfig> {
+    async fn config(&self) -> Result<BackendConfig> {
         let found = self.workdir.find_backend(&self.common.backend_config)?;
         found.warning.iter().for_each(stderr::warning);
-        Ok(found.config)
+        Ok(tool::with_installed_release(found.config).await)
+    }
+
+    /// How another command finds the same backend. A setting that may be a secret is not repeated.
+    fn command_line(&self) -> CommandLine {
+        let mut line = command_line(Path::new("."));
+        for argument in &self.common.backend_config {
+            let shown = match argument.split_once('=') {
+                Some((name, value)) if !BackendConfig::can_show(name, value) => format!("{name}=…"),
+                _ => argument.clone(),
+            };
+            line.options.extend(["--backend-config".into(), shown]);
+        }
+        line
     }
 
     async fn backend(&self) -> Result<Box<dyn Backend>> {
-        open(&self.config()?).await
+        open(&self.config().await?).await
     }
 
     fn workspace(&self) -> Result<String> {
@@ -138,9 +153,10 @@ impl Context {
         Ok(self.backend().await?.state(&workspace)?.on_transfer(ui::progress::transfer()))
     }
 
+    /// For a server, whose clients decide how long they wait.
     fn lock_options(&self) -> Result<LockOptions> {
-        let timeout = self.common.lock_timeout.map_or_else(variables::lock_timeout, Ok)?;
-        Ok(variables::lock_options()?.timeout(timeout))
+        let timeout = variables::lock_timeout(self.common.lock_timeout)?;
+        Ok(variables::lock_options()?.timeout(timeout.unwrap_or_default()))
     }
 
     async fn prepare_to_write(&self, state: &State) -> Result<(LockOptions, Signals)> {
@@ -151,9 +167,21 @@ impl Context {
 
     /// From here on an interrupt no longer ends the process, but the wait.
     fn prepare_to_lock(&self, state: &State) -> Result<(LockOptions, Signals)> {
-        let (options, signals) = (self.lock_options()?, Signals::listen()?);
-        let options = options.interrupt(signals.interrupt());
+        let timeout = variables::lock_timeout(self.common.lock_timeout)?;
+        let options = variables::waiting(variables::lock_options()?, timeout);
+        let signals = Signals::listen()?;
+        let options = options.command_line(self.command_line()).interrupt(signals.interrupt());
         Ok((options.on_wait(stderr::waiting(state.address())), signals))
+    }
+}
+
+/// How a command that is run anywhere finds the backend of `directory`.
+pub fn command_line(directory: &Path) -> CommandLine {
+    let absolute = directory.canonicalize().unwrap_or_else(|_| directory.into());
+    let data_dir = std::env::var("TF_DATA_DIR").ok().filter(|name| !name.is_empty());
+    CommandLine {
+        variables: data_dir.map(|name| ("TF_DATA_DIR", name)).into_iter().collect(),
+        options: vec!["--chdir".into(), absolute.display().to_string()],
     }
 }
 

@@ -16,7 +16,7 @@ pub(super) async fn run(context: &Context, arguments: &Serve) -> Result<()> {
     }
     let mut setup = match &arguments.config {
         Some(path) => Setup::load(path).await?,
-        None => Setup::single(tflatch::open(&context.config()?).await?),
+        None => Setup::single(tflatch::open(&context.config().await?).await?),
     };
     setup.warnings().for_each(stderr::warning);
     setup.listen = arguments.listen.unwrap_or(setup.listen);

@@ -1,7 +1,7 @@
 //! `tflatch force-unlock`.
 
 use serde_json::{Value, json};
-use tflatch::{ErrorKind, LockId, LockReport, Mode, Participant, Result, State};
+use tflatch::{Error, ErrorKind, LockId, LockReport, Mode, Participant, Result, State};
 use tflatch_backend::text::escape;
 
 use crate::arguments::ForceUnlock;
@@ -27,16 +27,11 @@ pub async fn free(
     let goes = |who: &Participant| {
         target.is_none_or(|target| who == target || shares(report, target, who))
     };
-    let freed: Vec<Value> = report
-        .holders
-        .iter()
-        .chain(&report.queue)
-        .filter(|who| goes(who))
-        .map(participant_json)
-        .collect();
+    let everyone = || report.holders.iter().chain(&report.queue);
+    let freed: Vec<Value> = everyone().filter(|who| goes(who)).map(participant_json).collect();
     let ledger_error = report.ledger_error.as_ref().filter(|_| target.is_none());
     let damaged = ledger_error.filter(|error| error.kind() == ErrorKind::Corrupt);
-    let json = json!({ "state": address, "freed": freed, "ledger_cleared": damaged.is_some() });
+    let json = json!({ "state": address, "freed": freed, "ledger_cleared": damaged.is_some(), "incomplete": null });
     let address = escape(&address);
     if report.is_free() {
         return ledger_error
@@ -56,12 +51,52 @@ pub async fn free(
     match id {
         Some(id) if force => state.force_unlock(id).await?,
         Some(id) => state.force_unlock_as_seen(id, report).await?,
-        None => state.force_unlock_all(report).await?,
+        None => {
+            if let Err(error) = state.force_unlock_all(report).await {
+                return report_shortfall(state, report, error, json, output).await;
+            }
+        }
     }
     output.result(
         format!("Freed {} on {address}.", id.map_or("everything".into(), |id| escape(id.as_str()))),
         json,
     )
+}
+
+/// Says what `--all` has freed and what it has not. It succeeds if all that `seen` lists has gone.
+async fn report_shortfall(
+    state: &State,
+    seen: &LockReport,
+    error: Error,
+    mut json: Value,
+    output: Output,
+) -> Result<()> {
+    let Ok(now) = state.locks().await else { return Err(error) };
+    let stays =
+        |who: &&Participant| now.holders.iter().chain(&now.queue).any(|other| other.id == who.id);
+    let (left, freed): (Vec<_>, Vec<_>) = seen.holders.iter().chain(&seen.queue).partition(stays);
+    let ids = |participants: &[&Participant]| {
+        let id = |who: &&Participant| {
+            who.id.as_ref().map_or("an unknown holder".into(), LockId::to_string)
+        };
+        participants.iter().map(id).collect::<Vec<_>>().join(", ")
+    };
+    let address = state.address();
+    if freed.is_empty() {
+        return Err(error);
+    }
+    if !left.is_empty() {
+        return Err(error.context(format!(
+            "freed {} on {address}, but not {}",
+            ids(&freed),
+            ids(&left)
+        )));
+    }
+    stderr::warning(format_args!(
+        "did not clear the ledger, whose readers and waiters stay until their leases end: {error}"
+    ));
+    (json["ledger_cleared"], json["incomplete"]) = (false.into(), ui::error_json(&error));
+    output.result(escape(&format!("Freed {} on {address}.", ids(&freed))), json)
 }
 
 /// Whether `who` is one of the readers that the lock `target` stands for.

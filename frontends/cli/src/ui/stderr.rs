@@ -6,6 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use tflatch::{Error, LockId, Wait};
+use tflatch_backend::text::{escape, shorten};
 
 use super::{BAD, DOUBTFUL};
 
@@ -23,10 +24,7 @@ pub fn note(text: impl Display) {
 }
 
 pub fn warning(text: impl Display) {
-    note(format_args!(
-        "{DOUBTFUL}warning:{DOUBTFUL:#} {}",
-        tflatch_backend::text::escape(&text.to_string())
-    ));
+    note(format_args!("{DOUBTFUL}warning:{DOUBTFUL:#} {}", escape(&shorten(&text.to_string()))));
 }
 
 pub fn error(error: &Error) {
@@ -36,12 +34,12 @@ pub fn error(error: &Error) {
 
 /// Reports a wait when the holders or the place change, and now and then in between.
 pub fn waiting(address: String) -> impl Fn(&Wait) + Send + Sync {
-    type Situation = (Vec<Option<LockId>>, usize, bool);
-    let address = tflatch_backend::text::escape(&address);
+    type Situation = (Vec<(Option<LockId>, bool)>, usize, bool);
+    let address = escape(&shorten(&address));
     let last: Mutex<Option<(Situation, Duration)>> = Mutex::default();
     move |wait| {
         let situation = (
-            wait.holders.iter().map(|holder| holder.id.clone()).collect(),
+            wait.holders.iter().map(|holder| (holder.id.clone(), holder.stale)).collect(),
             wait.place,
             wait.paused,
         );

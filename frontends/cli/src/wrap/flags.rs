@@ -1,65 +1,78 @@
-//! The arguments after a command's name, split as Go splits them.
+//! The arguments after a command's name, split as the tool splits them.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
 
+use tflatch_backend::Product;
 use tflatch_backend::text::parse_bool;
 
 /// Flags of the commands that lock whose value may be the next argument.
-const FLAGS_WITH_VALUES: &str = "backup backup-out config deprecation exclude exclude-file \
-    generate-config-out invoke json-into lock-timeout out parallelism provider replace state \
-    state-out target target-file var var-file";
+const FLAGS_WITH_VALUES: &str = "backend-config backup backup-out chdir config deprecation \
+    exclude exclude-file from-module generate-config-out invoke json-into lock-timeout lockfile out \
+    parallelism plugin-dir provider replace state state-out target target-file test-directory var \
+    var-file";
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Flags {
+    product: Product,
     arguments: Vec<OsString>,
     flags: Vec<Flag>,
-    first_operand: usize,
+    operands: Vec<OsString>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Flag {
     name: String,
-    value: Option<String>,
+    value: Option<OsString>,
     span: Range<usize>,
 }
 
 impl Flags {
-    /// Flags end at the first operand, or at `--`.
-    pub fn new(arguments: Vec<OsString>) -> Self {
-        let text = |index: usize| arguments.get(index).map(|argument| argument.to_string_lossy());
-        let mut flags = Vec::new();
-        let mut next = 0;
-        while let Some(argument) = text(next).filter(|text| text.starts_with('-') && text != "-") {
-            let start = next;
+    /// Flags end at `--`, and for Terraform at the first operand. OpenTofu takes them after operands
+    /// from 1.13, and before that rejects such a line.
+    pub fn new(arguments: Vec<OsString>, product: Product) -> Self {
+        let (mut flags, mut operands) = (Vec::new(), Vec::new());
+        let (mut next, mut has_ended) = (0, false);
+        while let Some(argument) = arguments.get(next) {
+            let (start, bytes) = (next, argument.as_bytes());
             next += 1;
-            if argument == "--" {
-                break;
+            if has_ended || bytes == b"-" || !bytes.starts_with(b"-") {
+                operands.push(argument.clone());
+                has_ended |= product == Product::Terraform;
+                continue;
             }
-            let flag = argument.strip_prefix("--").unwrap_or(&argument[1..]);
-            let (name, value) = match flag.split_once('=') {
-                Some((name, value)) => (name, Some(value.to_owned())),
-                None if FLAGS_WITH_VALUES.split(' ').any(|name| name == flag) => {
-                    let value = text(next).map(Into::into);
-                    next += usize::from(value.is_some());
-                    (flag, value)
-                }
-                None => (flag, None),
-            };
-            flags.push(Flag { name: name.to_owned(), value, span: start..next });
+            if bytes == b"--" {
+                has_ended = true;
+                continue;
+            }
+            let flag = bytes.strip_prefix(b"--").unwrap_or(&bytes[1..]);
+            let mut parts = flag.splitn(2, |byte| *byte == b'=');
+            let name = String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned();
+            let mut value = parts.next().map(|value| OsStr::from_bytes(value).to_owned());
+            if value.is_none() && FLAGS_WITH_VALUES.split(' ').any(|known| known == name) {
+                value = arguments.get(next).cloned();
+                next += usize::from(value.is_some());
+            }
+            flags.push(Flag { name, value, span: start..next });
         }
-        Self { arguments, flags, first_operand: next }
+        Self { product, arguments, flags, operands }
+    }
+
+    pub fn arguments(&self) -> &[OsString] {
+        &self.arguments
     }
 
     pub fn operands(&self) -> &[OsString] {
-        &self.arguments[self.first_operand..]
+        &self.operands
     }
 
-    /// Whether a flag that came after these arguments would be read as one, and not as an operand or
-    /// as the value of the last flag.
-    pub fn admit_another(arguments: &[OsString]) -> bool {
-        let flags = Self::new([arguments, &["-another".into()]].concat()).flags;
-        flags.last().is_some_and(|last| last.span.start == arguments.len())
+    /// Whether every release would read a flag that came after these arguments as one, and not as an
+    /// operand or as the value of the last flag.
+    pub fn admit_another(&self) -> bool {
+        let longer = [&self.arguments[..], &["-another".into()]].concat();
+        let flags = Self::new(longer, Product::Terraform).flags;
+        flags.last().is_some_and(|last| last.span.start == self.arguments.len())
     }
 
     fn last(&self, name: &str) -> Option<&Flag> {
@@ -71,24 +84,66 @@ impl Flags {
     }
 
     /// The last one wins.
-    pub fn value(&self, name: &str) -> Option<&str> {
+    pub fn value(&self, name: &str) -> Option<&OsStr> {
         self.last(name)?.value.as_deref()
+    }
+
+    /// For a flag that may be repeated.
+    pub fn values(&self, name: &str) -> impl Iterator<Item = &OsStr> {
+        let named = self.flags.iter().filter(move |flag| flag.name == name);
+        named.filter_map(|flag| flag.value.as_deref())
     }
 
     /// A boolean flag. `None` if its value is malformed.
     pub fn switch(&self, name: &str, default: bool) -> Option<bool> {
-        self.value(name).map_or(Some(default || self.has(name)), parse_bool)
+        self.value(name)
+            .map_or(Some(default || self.has(name)), |value| parse_bool(value.to_str()?))
     }
 
-    /// All the arguments but these flags. Each list holds names separated by spaces.
-    pub fn except(&self, lists: &[&str]) -> Vec<OsString> {
-        let is_listed = |flag: &&Flag| {
-            lists.iter().any(|list| list.split_whitespace().any(|name| name == flag.name))
-        };
-        let mut arguments = self.arguments.clone();
-        for flag in self.flags.iter().rev().filter(is_listed) {
-            arguments.drain(flag.span.clone());
-        }
-        arguments
+    /// Without these flags. Each list holds names separated by spaces.
+    pub fn except(&self, lists: &[&str]) -> Self {
+        let is_listed =
+            |name: &str| lists.iter().any(|list| list.split_whitespace().any(|n| n == name));
+        self.edited(|flag| is_listed(&flag.name).then(Vec::new))
     }
+
+    /// With a new value for each flag of this name for which `replace` gives one. Nothing moves, so a
+    /// line that the tool would reject is still rejected.
+    pub fn replacing(
+        &self,
+        name: &str,
+        replace: impl Fn(Option<&OsStr>) -> Option<OsString>,
+    ) -> Self {
+        self.edited(|flag| {
+            let value = (flag.name == name).then(|| replace(flag.value.as_deref()))??;
+            Some(vec![spelled(name, &value)])
+        })
+    }
+
+    /// With this flag set, in the place of its like or else first, where no other can swallow it.
+    pub fn with(&self, name: &str, value: &OsStr) -> Self {
+        if self.has(name) {
+            return self.replacing(name, |_| Some(value.to_owned()));
+        }
+        Self::new([&[spelled(name, value)], &self.arguments[..]].concat(), self.product)
+    }
+
+    /// With more arguments at the end.
+    pub fn followed_by(&self, more: &[OsString]) -> Self {
+        Self::new([&self.arguments[..], more].concat(), self.product)
+    }
+
+    fn edited(&self, edit: impl Fn(&Flag) -> Option<Vec<OsString>>) -> Self {
+        let mut arguments = self.arguments.clone();
+        for flag in self.flags.iter().rev() {
+            if let Some(replacement) = edit(flag) {
+                arguments.splice(flag.span.clone(), replacement);
+            }
+        }
+        Self::new(arguments, self.product)
+    }
+}
+
+fn spelled(name: &str, value: &OsStr) -> OsString {
+    [OsStr::new(&format!("-{name}")), value].join("=".as_ref())
 }

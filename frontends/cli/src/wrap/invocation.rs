@@ -5,27 +5,35 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tflatch::{Error, ErrorKind, Result};
-use tflatch_backend::LockInfo;
 use tflatch_backend::text::parse_duration;
+use tflatch_backend::{LockInfo, Product};
+use tflatch_config::{Selection, Workdir};
 
 use super::flags::Flags;
 use super::words;
+use crate::child::{Job, Program};
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Access {
     Read,
     Write,
-    Unlock { id: String, force: bool },
+    /// Copies states from one backend to another.
+    Migrate,
+    Unlock {
+        id: String,
+        force: bool,
+    },
 }
 
-/// The commands that lock, and what others see them doing. Only `plan` never writes.
+/// The commands that lock, and what others see them doing. Only `plan` can be told not to.
 const LOCKING_COMMANDS: &[(&str, &str)] = &[
     ("plan", LockInfo::PLAN),
     ("apply", LockInfo::APPLY),
     ("destroy", LockInfo::APPLY),
     ("refresh", "OperationTypeRefresh"),
     ("force-unlock", "force-unlock"),
+    ("init", "init"),
+    ("console", "console"),
     ("import", "import"),
     ("taint", "taint"),
     ("untaint", "untaint"),
@@ -42,8 +50,9 @@ const LOCKING_COMMANDS: &[(&str, &str)] = &[
 ];
 
 /// A command that takes or frees the state's lock.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Invocation {
+    pub product: Product,
     pub command: &'static str,
     pub access: Access,
     pub operation: &'static str,
@@ -53,71 +62,84 @@ pub struct Invocation {
     pub workspace: Option<String>,
     /// From the environment, then as typed.
     pub flags: Flags,
-    /// As typed: what comes before the command's name, and what comes after it.
+    /// What is typed before the command's name, and after it.
     global: Vec<OsString>,
     typed: Flags,
-    /// False if the arguments from the environment end the flags, as a plan file among them does.
-    takes_flags: bool,
+    /// From `TF_CLI_ARGS` and its like.
+    inherited: Flags,
+    /// Whether `inherited` is no longer what those variables say.
+    is_rewritten: bool,
+    is_in_automation: bool,
 }
 
 impl Invocation {
     /// `None` if the command is best left to the tool: it takes no lock, or will be rejected first.
     pub fn parse(
+        product: Product,
         arguments: &[OsString],
         variable: impl Fn(&str) -> Option<OsString>,
     ) -> Option<Self> {
-        let start = arguments.iter().position(|argument| !argument.as_bytes().starts_with(b"-"))?;
-        let directory = match &arguments[..start] {
-            [] => PathBuf::from("."),
-            [only] => OsStr::from_bytes(only.as_bytes().strip_prefix(b"-chdir=")?).into(),
-            _ => return None,
-        };
+        let (global, rest) = arguments.split_at(global_length(product, arguments)?);
         let is_next = |command: &str| {
-            let typed = arguments[start..].iter().take(command.split(' ').count());
+            let typed = rest.iter().take(command.split(' ').count());
             typed.map(OsString::as_os_str).eq(command.split(' ').map(OsStr::new))
         };
-        let (command, operation) =
-            *LOCKING_COMMANDS.iter().find(|(command, _)| is_next(command))?;
-        let tail = &arguments[start + command.split(' ').count()..];
-
-        let mut effective = Vec::new();
-        for name in
-            [format!("TF_CLI_ARGS_{}", command.replace([' ', '-'], "_")), "TF_CLI_ARGS".into()]
-        {
+        let (command, _) = *LOCKING_COMMANDS.iter().find(|(command, _)| is_next(command))?;
+        let typed = rest[command.split(' ').count()..].to_vec();
+        let mut inherited = Vec::new();
+        for name in [variable_for(command), GENERAL_VARIABLE.into()] {
             let words = words::split(&variable(&name).unwrap_or_default().to_string_lossy())?;
-            effective.extend(words.into_iter().map(OsString::from));
+            inherited.extend(words.into_iter().map(OsString::from));
         }
-        let takes_flags = Flags::admit_another(&effective);
-        effective.extend_from_slice(tail);
-        if effective.iter().any(|argument| asks_for_help_or_version(argument)) {
-            return None;
-        }
+        let [inherited, typed] = [inherited, typed].map(|arguments| Flags::new(arguments, product));
+        Self::new(product, global.to_vec(), command, inherited, typed)
+    }
 
-        let flags = Flags::new(effective);
+    fn new(
+        product: Product,
+        global: Vec<OsString>,
+        command: &str,
+        inherited: Flags,
+        typed: Flags,
+    ) -> Option<Self> {
+        let (command, operation) = *LOCKING_COMMANDS.iter().find(|(known, _)| *known == command)?;
+        let flags = inherited.followed_by(typed.arguments());
         // With `-state`, these work on that file alone, whatever the backend.
-        if !flags.switch("lock", true)? || command.starts_with("state ") && flags.has("state") {
+        if flags.arguments().iter().any(|argument| asks_for_help_or_version(argument))
+            || !flags.switch("lock", true)?
+            || command.starts_with("state ") && flags.has("state")
+        {
             return None;
         }
         let timeout = match flags.has("lock-timeout") {
-            true => Some(parse_duration(flags.value("lock-timeout")?)?),
+            true => Some(parse_duration(flags.value("lock-timeout")?.to_str()?)?),
             false => None,
         };
         let access = match (command, flags.operands()) {
-            ("plan", _) if takes_flags => Access::Read,
+            ("plan", _) if inherited.admit_another() => Access::Read,
             // It could not be told to leave the lock alone.
             ("plan", _) => return None,
+            ("init", _)
+                if flags.switch("migrate-state", false)?
+                    || flags.switch("force-copy", false)? =>
+            {
+                Access::Migrate
+            }
             ("force-unlock", [id]) => {
                 Access::Unlock { id: id.to_str()?.to_owned(), force: flags.switch("force", false)? }
             }
-            ("force-unlock", _) => return None,
+            ("init" | "force-unlock", _) => return None,
             _ => Access::Write,
         };
         let workspace = match operation.starts_with("workspace-") {
             true => Some(flags.operands().first()?.to_str()?.to_owned()),
             false => None,
         };
-        let (global, typed) = (arguments[..start].to_vec(), Flags::new(tail.to_vec()));
+        let before = Flags::new(global.clone(), product);
+        let after = flags.value("chdir").filter(|_| product == Product::OpenTofu);
+        let directory = after.or(before.value("chdir")).unwrap_or(".".as_ref()).into();
         Some(Self {
+            product,
             command,
             access,
             operation,
@@ -127,21 +149,41 @@ impl Invocation {
             flags,
             global,
             typed,
-            takes_flags,
+            inherited,
+            is_rewritten: false,
+            is_in_automation: false,
         })
     }
 
-    /// Another command in the same directory, with these arguments and none from the environment.
-    pub fn as_step(&self, command: &str, arguments: Vec<OsString>) -> Result<Self> {
-        let line = [self.global.clone(), vec![command.into()], arguments].concat();
-        Self::parse(&line, |_| None).ok_or_else(|| {
-            Error::new(ErrorKind::Invalid, format!("cannot turn these arguments into a {command}"))
-                .with_hint("Check them, or unset TFLATCH_REVIEW.")
-        })
+    /// Another command in the same directory. `edit` gets the typed arguments and those from the
+    /// environment in turn, and each stay where they are: others can see a command line.
+    pub fn rewritten(
+        &self,
+        command: &str,
+        edit: impl Fn(&Flags) -> Flags,
+        more: &[OsString],
+    ) -> Option<Self> {
+        let (inherited, typed) = (edit(&self.inherited), edit(&self.typed).followed_by(more));
+        let step = Self::new(self.product, self.global.clone(), command, inherited, typed)?;
+        Some(Self { is_rewritten: true, ..step })
+    }
+
+    /// Keeps the tool from saying what to run next, such as how to apply a temporary file by hand.
+    pub fn in_automation(self) -> Self {
+        Self { is_in_automation: true, ..self }
+    }
+
+    pub fn workdir(&self) -> Workdir {
+        Workdir::new(&self.directory, |name| std::env::var_os(name))
     }
 
     pub fn is_on(&self, flag: &str) -> bool {
         self.flags.switch(flag, false) == Some(true)
+    }
+
+    /// Whether it is one of the commands that plan, as opposed to those that only edit the state.
+    pub fn is_operation(&self) -> bool {
+        self.operation.starts_with("OperationType")
     }
 
     /// The saved plan that is to be applied.
@@ -154,28 +196,105 @@ impl Invocation {
         // What `state mv` has in `-state-out` is a second state, beside the backend's.
         let names =
             ["state-out", "state"].into_iter().filter(|_| !self.command.starts_with("state "));
-        names.filter_map(|name| self.flags.value(name)).find(|path| !path.is_empty())
+        names.filter_map(|name| self.flags.value(name)?.to_str()).find(|path| !path.is_empty())
     }
 
-    /// The arguments for a plan whose lock is held for it. A command that can write keeps its own.
-    pub fn without_locking(&self) -> Vec<OsString> {
-        self.with_flag("lock", (self.access == Access::Read).then(|| "false".to_owned()))
+    /// The files that decide what it does to the state. None, if a person is going to be shown that
+    /// first. Whatever answers through a pipe has made up its mind already.
+    pub fn inputs(&self, has_terminal: bool) -> Selection {
+        let named = |flags: &[&str]| -> Vec<PathBuf> {
+            flags.iter().flat_map(|name| self.flags.values(name)).map(Into::into).collect()
+        };
+        let operands = || self.flags.operands().iter().map(PathBuf::from);
+        let configuration = |flags| Selection {
+            module: Some(self.flags.value("config").unwrap_or(".".as_ref()).into()),
+            variables: true,
+            named: named(flags),
+        };
+        match self.command {
+            "apply" if self.plan_file().is_some() => {
+                let named = operands().chain(named(&["var-file"])).collect();
+                Selection { module: None, variables: true, named }
+            }
+            "apply" | "destroy" if has_terminal && !self.is_on("auto-approve") => {
+                Selection::default()
+            }
+            "apply" | "destroy" | "refresh" | "import" => {
+                configuration(&["var-file", "target-file", "exclude-file"])
+            }
+            "init" => configuration(&["var-file", "backend-config"]),
+            "state push" => Selection { named: operands().collect(), ..Selection::default() },
+            "workspace new" | "env new" => {
+                Selection { named: named(&["state"]), ..Selection::default() }
+            }
+            _ => Selection::default(),
+        }
     }
 
-    /// The arguments with this timeout, or unchanged.
-    pub fn with_timeout(&self, timeout: Option<Duration>) -> Vec<OsString> {
-        self.with_flag("lock-timeout", timeout.map(|timeout| format!("{}ms", timeout.as_millis())))
+    /// A plan whose lock is held for it. A command that can write keeps its own.
+    pub fn without_locking(&self) -> Self {
+        match self.access {
+            Access::Read => self.with_flag("lock", "false".as_ref()),
+            _ => self.clone(),
+        }
+    }
+
+    /// With this timeout, if there is one and the command can be given it.
+    pub fn with_timeout(&self, timeout: Option<Duration>) -> Self {
+        // Only some releases of `console` know the flag.
+        match timeout.filter(|_| self.command != "console" || self.timeout.is_some()) {
+            Some(timeout) => {
+                self.with_flag("lock-timeout", format!("{}ms", timeout.as_millis()).as_ref())
+            }
+            None => self.clone(),
+        }
     }
 
     /// The tool puts arguments from the environment before the typed ones, and the last one wins. So
-    /// the flag goes first among the typed ones, where none of them can swallow it, and replaces its like.
-    fn with_flag(&self, name: &str, value: Option<String>) -> Vec<OsString> {
-        let value = value.filter(|_| self.takes_flags);
-        let rest = self.typed.except(&[if value.is_some() { name } else { "" }]);
-        let flag = value.map(|value| format!("-{name}={value}").into());
-        let command = self.command.split(' ').map(OsString::from);
-        self.global.iter().cloned().chain(command).chain(flag).chain(rest).collect()
+    /// the flag goes among the typed ones, unless an operand from the environment has ended the flags.
+    pub fn with_flag(&self, name: &str, value: &OsStr) -> Self {
+        let has_ended = !self.inherited.admit_another();
+        let is_read = !has_ended || self.flags.has(name) && self.typed.has(name);
+        let typed = if is_read { self.typed.with(name, value) } else { self.typed.clone() };
+        Self { typed, ..self.clone() }
     }
+
+    /// What comes after the tool's name.
+    pub fn arguments(&self) -> Vec<OsString> {
+        let command = self.command.split(' ').map(OsString::from);
+        self.global.iter().cloned().chain(command).chain(self.typed.arguments().to_vec()).collect()
+    }
+
+    pub fn job<'a>(&self, program: &'a Program) -> Job<'a> {
+        let job = Job::new(program, &self.arguments());
+        let job = if self.is_in_automation { job.env("TF_IN_AUTOMATION", "1") } else { job };
+        if !self.is_rewritten {
+            return job;
+        }
+        let inherited = words::join(self.inherited.arguments());
+        job.env(GENERAL_VARIABLE, "").env(&variable_for(self.command), inherited)
+    }
+}
+
+const GENERAL_VARIABLE: &str = "TF_CLI_ARGS";
+
+fn variable_for(command: &str) -> String {
+    format!("{GENERAL_VARIABLE}_{}", command.replace([' ', '-'], "_"))
+}
+
+/// How many arguments come before the command's name. `None` if they are anything but `-chdir`, which
+/// OpenTofu takes in more spellings from 1.13.
+fn global_length(product: Product, arguments: &[OsString]) -> Option<usize> {
+    let is_tofu = product == Product::OpenTofu;
+    let mut length = 0;
+    while let Some(option) = arguments.get(length)?.as_bytes().strip_prefix(b"-") {
+        length += match option.strip_prefix(b"-").filter(|_| is_tofu).unwrap_or(option) {
+            option if option.starts_with(b"chdir=") && (is_tofu || length == 0) => 1,
+            b"chdir" if is_tofu => 2,
+            _ => return None,
+        };
+    }
+    Some(length)
 }
 
 fn asks_for_help_or_version(argument: &OsStr) -> bool {

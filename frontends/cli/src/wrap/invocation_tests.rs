@@ -2,11 +2,17 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
+use tflatch_backend::Product;
+
 use super::invocation::{Access, Invocation};
 
 fn parse_with(line: &str, variables: &[(&str, &str)]) -> Option<Invocation> {
+    parse_for(Product::Terraform, line, variables)
+}
+
+fn parse_for(product: Product, line: &str, variables: &[(&str, &str)]) -> Option<Invocation> {
     let arguments: Vec<OsString> = line.split_whitespace().map(Into::into).collect();
-    Invocation::parse(&arguments, |name| {
+    Invocation::parse(product, &arguments, |name| {
         variables.iter().find(|(set, _)| *set == name).map(|(_, value)| value.into())
     })
 }
@@ -15,8 +21,8 @@ fn parse(line: &str) -> Invocation {
     parse_with(line, &[]).unwrap()
 }
 
-fn line(arguments: &[OsString]) -> String {
-    arguments.join(" ".as_ref()).into_string().unwrap()
+fn line(invocation: &Invocation) -> String {
+    invocation.arguments().join(" ".as_ref()).into_string().unwrap()
 }
 
 #[test]
@@ -86,7 +92,7 @@ fn values_and_operands_are_not_flags() {
 fn a_flag_of_the_wrapper_replaces_its_like() {
     let plan = parse("-chdir=infra plan -lock=true -out p --lock");
     assert_eq!(plan.directory, Path::new("infra"));
-    assert_eq!(line(&plan.without_locking()), "-chdir=infra plan -lock=false -out p");
+    assert_eq!(line(&plan.without_locking()), "-chdir=infra plan -lock=false -out p -lock=false");
 
     let remove = parse("state rm -lock-timeout 5m a.b");
     let shortened = remove.with_timeout(Some(Duration::from_millis(1500)));
@@ -100,4 +106,45 @@ fn the_file_that_is_written_is_the_one_that_is_locked() {
     assert_eq!(parse("state mv -state-out=b x y").state_file(), None);
     assert_eq!(parse("plan -state=a").state_file().unwrap(), "a");
     assert_eq!(parse("apply -state-out=b -state=a").state_file().unwrap(), "b");
+}
+
+#[test]
+fn opentofu_takes_flags_after_operands_and_a_directory_in_the_next_argument() {
+    let tofu = |line| parse_for(Product::OpenTofu, line, &[]);
+    let apply = tofu("apply saved.tfplan -lock-timeout=5m").unwrap();
+    assert_eq!(apply.timeout, Some(Duration::from_secs(300)));
+    assert_eq!(apply.plan_file().unwrap(), "saved.tfplan");
+    let shortened = apply.with_timeout(Some(Duration::from_secs(1)));
+    assert_eq!(line(&shortened), "apply saved.tfplan -lock-timeout=1000ms");
+    assert!(tofu("import a.b id -lock=false").is_none());
+    assert_eq!(tofu("import -- a.b -lock-timeout=1s").unwrap().timeout, None);
+
+    for typed in
+        ["-chdir infra plan", "--chdir infra plan", "--chdir=infra plan", "plan -chdir infra"]
+    {
+        let plan = tofu(typed).unwrap();
+        assert_eq!(
+            (&plan.access, &*plan.directory),
+            (&Access::Read, Path::new("infra")),
+            "{typed}"
+        );
+        assert_eq!(line(&plan.without_locking()), typed.replace("plan", "plan -lock=false"));
+    }
+}
+
+#[test]
+fn init_locks_only_to_copy_a_state() {
+    for flag in ["-migrate-state", "-force-copy"] {
+        assert_eq!(parse(&format!("init {flag}")).access, Access::Migrate);
+        assert!(parse_with(&format!("init {flag} -lock=false"), &[]).is_none());
+        assert!(parse_with(&format!("init {flag}=false"), &[]).is_none());
+    }
+}
+
+#[test]
+fn console_gets_a_timeout_only_if_it_was_typed_with_one() {
+    let second = Some(Duration::from_secs(1));
+    assert_eq!(line(&parse("console").with_timeout(second)), "console");
+    let typed = parse("console -lock-timeout=1m");
+    assert_eq!(line(&typed.with_timeout(second)), "console -lock-timeout=1000ms");
 }

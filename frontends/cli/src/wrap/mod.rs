@@ -1,32 +1,50 @@
 //! `tflatch terraform` and `tflatch tofu`.
 
+mod admission;
 mod flags;
 mod invocation;
 #[cfg(test)]
 mod invocation_tests;
+mod lock_log;
+mod migration;
+mod pipes;
+mod plan;
 #[cfg(test)]
 mod property_tests;
 mod review;
 mod target;
 mod words;
+mod writer;
 
 use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::process::{ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use tflatch::{Error, ErrorKind, Interrupt, LockId, LockOptions, Result, SharedLock, State};
+use tflatch::{Error, ErrorKind, LockId, LockOptions, Result, State};
+use tflatch_backend::{Product, Release};
+use tflatch_config::Inputs;
 
+use self::admission::{Admission, Stored, Waiter};
 use self::invocation::{Access, Invocation};
 use self::target::Target;
 use crate::child::{self, Job, Program, Signals};
-use crate::holds::{self, ReadLock};
 use crate::permit::Permit;
 use crate::ui::{self, Output, stderr};
-use crate::{commands, variables};
+use crate::{commands, tool, variables};
+
+/// `tflatch doctor` sets this to find out whether a tool's name leads here. The answer is its value.
+pub const PROBE_VARIABLE: &str = "TFLATCH_PROBE";
+/// The first release of Terraform whose `console` takes no lock.
+const CONSOLE_IS_LOCKLESS_FROM: Release = (1, 15);
 
 pub fn run(tool: &str, arguments: &[OsString]) -> ExitCode {
-    let invocation = Invocation::parse(arguments, |name| std::env::var_os(name));
+    if let Some(answer) = std::env::var_os(PROBE_VARIABLE) {
+        return ui::print(answer.display()).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    let invocation =
+        Invocation::parse(tool::product(tool), arguments, |name| std::env::var_os(name));
     let streams_json = invocation.as_ref().is_some_and(|invocation| invocation.is_on("json"));
     wrap(tool, arguments, invocation).unwrap_or_else(|error| {
         if streams_json && ui::print(diagnostic(tool, &error)).is_ok() {
@@ -42,7 +60,7 @@ fn wrap(tool: &str, arguments: &[OsString], invocation: Option<Invocation>) -> R
         return Err(Job::new(&program, arguments).exec());
     };
     let wrapper = Wrapper {
-        timeout: invocation.timeout.map_or_else(variables::lock_timeout, Ok)?,
+        timeout: variables::lock_timeout(invocation.timeout)?,
         options: variables::lock_options()?,
         strict: variables::is_strict()?,
         reviews: variables::reviews()?,
@@ -79,43 +97,58 @@ enum Outcome {
 struct Wrapper {
     program: Program,
     options: LockOptions,
-    timeout: Duration,
+    /// `None` if none was given, and the default wait applies.
+    timeout: Option<Duration>,
     strict: bool,
     reviews: bool,
 }
 
-/// A command that may now run.
-struct Admitted {
-    permit: Permit,
-    arguments: Vec<OsString>,
-}
-
 impl Wrapper {
     async fn run(&self, invocation: &Invocation) -> Result<Outcome> {
-        let target = match Target::open(invocation).await {
-            Ok(Some(target)) => Some(target),
+        let selection = invocation.inputs(std::io::stdin().is_terminal());
+        let inputs = Inputs::read(invocation.workdir(), selection);
+        let confirm_inputs = &async || inputs.confirm();
+        if invocation.access == Access::Migrate {
+            return migration::run(self, invocation, confirm_inputs).await.map(Outcome::Ran);
+        }
+        if (invocation.command, invocation.product) == ("console", Product::Terraform)
+            && tool::release(&self.program).await >= Some(CONSOLE_IS_LOCKLESS_FROM)
+        {
+            return Ok(Outcome::NotOurs);
+        }
+        let target = match Target::open(invocation, &self.program).await {
+            Ok(Some(target)) => target,
             Ok(None) => return Ok(Outcome::NotOurs),
-            Err(error) => self.fall_back(error).map(|()| None)?,
+            Err(error) => {
+                self.fall_back(error)?;
+                if matches!(invocation.access, Access::Unlock { .. }) {
+                    return Ok(Outcome::NotOurs);
+                }
+                let mut signals = Signals::listen()?;
+                signals.during(confirm_inputs()).await?;
+                return self
+                    .run_unqueued(invocation, Instant::now(), &mut signals)
+                    .await
+                    .map(Outcome::Ran);
+            }
         };
-        if let Access::Unlock { id, force } = &invocation.access {
-            let Some(target) = &target else { return Ok(Outcome::NotOurs) };
-            return self.force_unlock(&target.state, &id.as_str().into(), *force).await;
+        if self.strict {
+            target.state.require_lockable("lock")?;
+        }
+        match &invocation.access {
+            _ if !target.state.is_lockable() => return Ok(Outcome::NotOurs),
+            Access::Unlock { id, force } => {
+                return self.force_unlock(&target.state, &id.as_str().into(), *force).await;
+            }
+            _ => {}
         }
 
-        let mut signals = Signals::listen()?;
-        if let Some(target) = &target
-            && self.reviews
-            && review::applies_to(invocation)
-            && let Some(status) = review::run(self, target, invocation, &mut signals).await?
-        {
-            return Ok(Outcome::Ran(status));
-        }
-        let Admitted { permit, arguments } = match &target {
-            Some(target) => self.admit(target, invocation, &mut signals).await?,
-            None => self.admitted(Permit::None, invocation, Duration::ZERO),
+        let signals = &mut Signals::listen()?;
+        let status = match self.reviews && review::applies_to(invocation) {
+            true => review::run(self, &target, invocation, confirm_inputs, signals).await?,
+            false => self.execute(&target, invocation, confirm_inputs, signals).await?.0,
         };
-        let status = permit.run(Job::new(&self.program, &arguments), &mut signals).await;
-        signals.during(permit.release()).await.and(status).map(Outcome::Ran)
+        Ok(Outcome::Ran(status))
     }
 
     /// The tool knows nothing of the ledger. An id that tflatch does not know is the tool's to judge.
@@ -123,70 +156,79 @@ impl Wrapper {
         let report = match state.locks().await {
             Ok(report) if report.find(id).is_some() => report,
             Ok(_) => return Ok(Outcome::NotOurs),
+            // It waits in no queue, so nothing is lost by letting the tool try.
+            Err(error) if error.is_transient() && !self.strict => return Ok(Outcome::NotOurs),
             Err(error) => return self.fall_back(error).map(|()| Outcome::NotOurs),
         };
         commands::unlock::free(state, &report, Some(id), force, Output::Text).await?;
         Ok(Outcome::Unlocked)
     }
 
-    /// Waits for the command's turn.
-    async fn admit(
+    /// Waits for the command's turn, and runs it if `confirm` then passes. For a plan, this also gives
+    /// the version of the state that it saw, if that is known.
+    async fn execute(
         &self,
         target: &Target<'_>,
         invocation: &Invocation,
+        confirm: &impl AsyncFn() -> Result<()>,
         signals: &mut Signals,
-    ) -> Result<Admitted> {
-        let (state, started, interrupt) = (&target.state, Instant::now(), signals.interrupt());
-        let options = self.options.clone().operation(invocation.operation).timeout(self.timeout);
-        let options =
-            options.interrupt(interrupt.clone()).on_wait(stderr::waiting(state.address()));
-        let permit =
-            match signals.during(acquire(state, &invocation.access, &options, &interrupt)).await {
-                Ok(permit) => permit,
-                Err(error) if interrupt.is_stopped() => return Err(error),
-                Err(error) => self.fall_back(error).map(|()| Permit::None)?,
-            };
-        if let Err(error) = target.confirm() {
+    ) -> Result<(ExitStatus, Option<Stored>)> {
+        let (arrived, place) = (Instant::now(), (&target.state, &target.command_line));
+        let waiter = Waiter::new(self, place, invocation.operation, signals.interrupt(), arrived);
+        let admission = signals.during(waiter.admit(target, invocation)).await?;
+        let confirm = async || confirm().await.and_then(|()| target.confirm());
+        let (permit, version) = match admission {
+            Admission::Turn(turn) => {
+                let status =
+                    writer::run(self, target, invocation, (turn, arrived), &confirm, signals);
+                return Ok((status.await?, None));
+            }
+            Admission::Unqueued => {
+                signals.during(confirm()).await?;
+                return Ok((self.run_unqueued(invocation, arrived, signals).await?, None));
+            }
+            Admission::Shared(lock, version) => (Permit::Shared(lock), version),
+            Admission::Unprotected(version) => (Permit::None, Some(version)),
+        };
+        if let Err(error) = signals.during(confirm()).await {
             return signals.during(permit.release()).await.and(Err(error));
         }
-        Ok(self.admitted(permit, invocation, started.elapsed()))
+        let status =
+            plan::run(self, target, invocation, (permit, version.clone()), signals).await?;
+        Ok((status, version))
     }
 
-    fn admitted(&self, permit: Permit, invocation: &Invocation, waited: Duration) -> Admitted {
-        let remaining = (!self.timeout.is_zero()).then(|| self.timeout.saturating_sub(waited));
-        let arguments = match permit.is_for_reading() {
-            true => invocation.without_locking(),
-            false => invocation.with_timeout(remaining),
-        };
-        Admitted { permit, arguments }
+    async fn run_unqueued(
+        &self,
+        invocation: &Invocation,
+        arrived: Instant,
+        signals: &mut Signals,
+    ) -> Result<ExitStatus> {
+        let job = self.with_remaining_time(invocation, arrived).job(&self.program);
+        job.run(signals, std::future::pending()).await
     }
 
-    /// Being locked out is an answer, not a failure to share: running anyway would jump the queue.
+    /// What is left of a timeout that was given.
+    fn remaining(&self, arrived: Instant) -> Option<Duration> {
+        self.timeout.map(|timeout| timeout.saturating_sub(arrived.elapsed()))
+    }
+
+    fn with_remaining_time(&self, invocation: &Invocation, arrived: Instant) -> Invocation {
+        let waits = self.timeout.is_some_and(|timeout| !timeout.is_zero());
+        invocation.with_timeout(self.remaining(arrived).filter(|_| waits))
+    }
+
+    /// Lets the tool lock for itself, if the cause will last. Running despite a rival or a store that
+    /// reports trouble would jump the queue. A store that has stayed silent may answer the tool.
     fn fall_back(&self, error: Error) -> Result<()> {
-        if self.strict || matches!(error.kind(), ErrorKind::Locked | ErrorKind::Interrupted) {
+        let may_pass = error.is_transient() && !error.is_unanswered();
+        if self.strict
+            || may_pass
+            || matches!(error.kind(), ErrorKind::Locked | ErrorKind::Interrupted)
+        {
             return Err(error);
         }
         stderr::warning(format_args!("falling back to stock locking: {error}"));
         Ok(())
     }
-}
-
-/// Stock locks a new state in order to create it, even under `-lock=false`. A plan on one is
-/// therefore a writer.
-async fn acquire(
-    state: &State,
-    access: &Access,
-    options: &LockOptions,
-    interrupt: &Interrupt,
-) -> Result<Permit> {
-    if *access == Access::Read && !interrupt.unless_stopped(state.is_new()).await? {
-        let lock = ReadLock::acquire(state, options, interrupt).await?;
-        if !lock.own().is_some_and(SharedLock::state_is_new) {
-            return Ok(Permit::Shared(lock));
-        }
-        // The workspace was deleted during the wait. Nothing was read, so no verdict is needed.
-        let _ = lock.release().await;
-    }
-    holds::refuse_nested_writer(state, interrupt).await?;
-    state.take_turn(options).await.map(Permit::Turn)
 }

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
 use proptest::collection::vec;
+use tflatch_backend::Product::{OpenTofu, Terraform};
 use tflatch_properties::{Choices, check, check_both_ways, choices, text, within_memory};
 
 use super::invocation::{Access, Invocation};
@@ -39,7 +40,9 @@ fn quoted(words: &[String], choices: &Choices) -> String {
 fn any_words_survive_any_quoting() {
     check(300, (vec(text(), 0..5), choices()), |(words, choices)| {
         let text = quoted(&words, &choices);
-        assert_eq!(within_memory(1024, || words::split(&text)), Some(words), "{text:?}");
+        assert_eq!(within_memory(1024, || words::split(&text)).as_ref(), Some(&words), "{text:?}");
+        let joined = words::join(&words.iter().map(Into::into).collect::<Vec<_>>());
+        assert_eq!(words::split(&joined), Some(words), "{joined:?}");
     });
 }
 
@@ -89,7 +92,8 @@ fn the_last_flag_wins_wherever_and_however_it_is_written() {
             _ => (name == own_name).then(|| quoted(&own, &choices).into()),
         };
         let line = command.split(' ').chain(typed.iter().map(String::as_str));
-        let invocation = Invocation::parse(&line.map(Into::into).collect::<Vec<_>>(), variable);
+        let invocation =
+            Invocation::parse(Terraform, &line.map(Into::into).collect::<Vec<_>>(), variable);
         assert_eq!(invocation.map(|i| i.timeout), meaning.locks.then_some(meaning.timeout));
         meaning.locks
     });
@@ -121,19 +125,23 @@ fn a_rewrite_changes_its_own_flag_and_nothing_else() {
         let (line, variable) =
             ([vec![command.into()], jumble(&choices)].concat(), jumble(&choices));
         let variable = |name: &str| (name == "TF_CLI_ARGS").then(|| variable.join(" ".as_ref()));
-        let Some(before) = Invocation::parse(&line, variable) else { return false };
-        let others = |invocation: &Invocation| invocation.flags.except(&["lock lock-timeout"]);
+        let product = choices.pick(&[Terraform, OpenTofu]);
+        let parse = |line: &[OsString]| Invocation::parse(product, line, variable);
+        let Some(before) = parse(&line) else { return false };
+        let others = |invocation: &Invocation| {
+            invocation.flags.except(&["lock lock-timeout"]).arguments().to_vec()
+        };
 
         let timeout = Duration::from_millis(nanos / 1_000_000);
-        let timed = before.with_timeout(Some(timeout));
-        let after = Invocation::parse(&timed, variable).expect("it still locks");
+        let timed = before.with_timeout(Some(timeout)).arguments();
+        let after = parse(&timed).expect("it still locks");
         assert_eq!((others(&after), after.plan_file()), (others(&before), before.plan_file()));
         assert!(after.timeout == Some(timeout) || timed == line && command != "plan");
 
-        let unlocked = before.without_locking();
+        let unlocked = before.without_locking().arguments();
         assert_eq!(before.access == Access::Read, command == "plan");
         if command == "plan" {
-            assert!(Invocation::parse(&unlocked, variable).is_none(), "it would wait for itself");
+            assert!(parse(&unlocked).is_none(), "it would wait for itself");
         } else {
             assert_eq!(unlocked, line);
         }
@@ -144,7 +152,7 @@ fn a_rewrite_changes_its_own_flag_and_nothing_else() {
 #[test]
 fn a_plan_file_in_the_variable_gets_no_flag_after_it() {
     let variable = |name: &str| (name == "TF_CLI_ARGS_apply").then(|| "saved.tfplan\r".into());
-    let apply = Invocation::parse(&["apply".into()], variable).unwrap();
+    let apply = Invocation::parse(Terraform, &["apply".into()], variable).unwrap();
     assert_eq!(apply.plan_file().unwrap(), "saved.tfplan");
-    assert_eq!(apply.with_timeout(Some(Duration::from_secs(5))), ["apply"]);
+    assert_eq!(apply.with_timeout(Some(Duration::from_secs(5))).arguments(), ["apply"]);
 }

@@ -1,17 +1,19 @@
 //! Reviewing an apply without holding the lock: plan, ask, and apply exactly that plan.
 
 use std::ffi::OsString;
-use std::os::fd::AsRawFd;
-use std::path::PathBuf;
 use std::process::ExitStatus;
 
-use tflatch::{Error, ErrorKind, Result, State, Version};
+use tflatch::{Error, ErrorKind, Result, State};
 
+use super::Wrapper;
+use super::admission::Stored;
+use super::flags::Flags;
 use super::invocation::Invocation;
+use super::pipes::Copies;
 use super::target::Target;
-use super::{Admitted, Wrapper};
-use crate::child::{Job, Program, Signals};
-use crate::{holds, ui};
+use crate::child::Signals;
+use crate::private_file::PrivateFile;
+use crate::{holds, tool, ui};
 
 /// These decide what is planned. Any flag that is not listed here or below goes to both steps.
 const PLAN_FLAGS: &str =
@@ -32,47 +34,43 @@ pub(super) fn applies_to(invocation: &Invocation) -> bool {
         && !invocation.is_on("json")
 }
 
-/// `None` if the plan reported no changes. A script around the tool may hide its status, so the
-/// command must then run as it was typed: the tool asks if it finds changes after all.
+/// `confirm_inputs` is asked before the configuration is read. The plan then stands for it.
 pub(super) async fn run(
     wrapper: &Wrapper,
     target: &Target<'_>,
     invocation: &Invocation,
+    confirm_inputs: &impl AsyncFn() -> Result<()>,
     signals: &mut Signals,
-) -> Result<Option<ExitStatus>> {
+) -> Result<ExitStatus> {
     let (state, interrupt) = (&target.state, signals.interrupt());
     signals.during(holds::refuse_nested_writer(state, &interrupt)).await?;
-    let file = PlanFile::create()?;
+    let copies = signals.during(interrupt.unless_stopped(Copies::read(invocation))).await?;
+    let invocation = &match copies.is_empty() {
+        true => invocation.clone(),
+        false => step(invocation, invocation.command, |flags| copies.substitute(flags), &[])?,
+    };
+    let file = PrivateFile::create()?;
 
-    let (status, planned_on) = plan(wrapper, target, invocation, &file, signals).await?;
-    match status.code() {
-        Some(0) => return Ok(None),
-        Some(EXIT_CHANGES) => approve(invocation, state, signals).await?,
-        _ => return Ok(Some(status)),
-    }
-    apply(wrapper, target, invocation, &file, planned_on, signals).await.map(Some)
-}
-
-/// Also returns the version of the state that was planned on.
-async fn plan(
-    wrapper: &Wrapper,
-    target: &Target<'_>,
-    invocation: &Invocation,
-    file: &PlanFile,
-    signals: &mut Signals,
-) -> Result<(ExitStatus, Option<Stored>)> {
-    let mut arguments = invocation.flags.except(&["auto-approve", APPLY_FLAGS]);
-    arguments.extend((invocation.command == "destroy").then(|| "-destroy".into()));
-    arguments.extend(["-detailed-exitcode".into(), "-out".into(), file.path.clone().into()]);
-    let Admitted { permit, arguments } =
-        wrapper.admit(target, &invocation.as_step("plan", arguments)?, signals).await?;
-
-    // Otherwise the tool would say how to apply the temporary file by hand.
-    let job = step(&wrapper.program, &arguments).env("TF_IN_AUTOMATION", "1");
-    let status = permit.run(job, signals).await;
-    let version = stored(&target.state, signals).await;
-    signals.during(permit.release()).await?;
-    Ok((status?, version))
+    let mut more = vec!["-detailed-exitcode".into(), "-out".into(), file.path.clone().into()];
+    more.extend((invocation.command == "destroy").then(|| "-destroy".into()));
+    let plan =
+        step(invocation, "plan", |flags| flags.except(&["auto-approve", APPLY_FLAGS]), &more)?;
+    let (status, planned_on) =
+        wrapper.execute(target, &plan.in_automation(), confirm_inputs, signals).await?;
+    let outcome = match status.code() {
+        // A script around the tool may hide its status, so the command runs as it was typed: the tool
+        // asks if it finds changes after all.
+        Some(0) => wrapper.execute(target, invocation, confirm_inputs, signals).await,
+        Some(EXIT_CHANGES) => {
+            approve(invocation, state, signals).await?;
+            let apply = signals.during(apply_step(wrapper, invocation, &file)).await?;
+            let confirm =
+                async || interrupt.unless_stopped(confirm_version(state, &planned_on)).await;
+            wrapper.execute(target, &apply, &confirm, signals).await
+        }
+        _ => return Ok(status),
+    };
+    outcome.map(|(status, _)| status)
 }
 
 async fn approve(invocation: &Invocation, state: &State, signals: &mut Signals) -> Result<()> {
@@ -86,90 +84,38 @@ async fn approve(invocation: &Invocation, state: &State, signals: &mut Signals) 
     signals.during(answer).await.unwrap_or(false).then_some(()).ok_or_else(declined)
 }
 
-async fn apply(
+async fn apply_step(
     wrapper: &Wrapper,
-    target: &Target<'_>,
     invocation: &Invocation,
-    file: &PlanFile,
-    planned_on: Option<Stored>,
-    signals: &mut Signals,
-) -> Result<ExitStatus> {
+    plan: &PrivateFile,
+) -> Result<Invocation> {
     let has_variables = VARIABLE_FLAGS.split(' ').any(|name| invocation.flags.has(name));
-    let repeats = has_variables
-        && signals.during(release(&wrapper.program)).await >= Some(REPEATS_VARIABLES_FROM);
-    let mut arguments = invocation.flags.except(&[
-        "auto-approve",
-        PLAN_FLAGS,
-        if repeats { "" } else { VARIABLE_FLAGS },
-    ]);
-    arguments.push(file.path.clone().into());
-    let Admitted { permit, arguments } =
-        wrapper.admit(target, &invocation.as_step("apply", arguments)?, signals).await?;
-
-    // The tool checks the serial again under its own lock, which covers a stock client that slips in.
-    let status = match planned_on.zip(stored(&target.state, signals).await) {
-        Some((then, now)) if then != now => {
-            Err(Error::new(ErrorKind::Conflict, "nothing was applied")
-                .because(format!(
-                    "{} changed while the plan was being reviewed",
-                    target.state.address()
-                ))
-                .with_hint("Run the command again, to review a new plan."))
-        }
-        _ => permit.run(step(&wrapper.program, &arguments), signals).await,
-    };
-    signals.during(permit.release()).await.and(status)
+    let repeats =
+        has_variables && tool::release(&wrapper.program).await >= Some(REPEATS_VARIABLES_FROM);
+    let dropped = ["auto-approve", PLAN_FLAGS, if repeats { "" } else { VARIABLE_FLAGS }];
+    step(invocation, "apply", |flags| flags.except(&dropped), &[plan.path.clone().into()])
 }
 
-/// A state's version, if there is a state.
-type Stored = Option<Version>;
-
-/// `None` if tflatch cannot tell, as after falling back to stock locking.
-async fn stored(state: &State, signals: &mut Signals) -> Option<Stored> {
-    let interrupt = signals.interrupt();
-    signals.during(interrupt.unless_stopped(state.version())).await.ok()
-}
-
-/// Arguments from the environment have been routed like the typed ones, and must not come twice.
-fn step<'a>(program: &'a Program, arguments: &[OsString]) -> Job<'a> {
-    let names = ["TF_CLI_ARGS", "TF_CLI_ARGS_plan", "TF_CLI_ARGS_apply"];
-    names.into_iter().fold(Job::new(program, arguments), |job, name| job.env(name, ""))
-}
-
-/// The tool's major and minor version.
-async fn release(program: &Program) -> Option<(u64, u64)> {
-    let job = step(program, &["version".into(), "-json".into()]).env("CHECKPOINT_DISABLE", "1");
-    let report: serde_json::Value = serde_json::from_slice(&job.output().await?).ok()?;
-    let mut numbers =
-        report["terraform_version"].as_str()?.split('.').map(|number| number.parse().ok());
-    numbers.next()?.zip(numbers.next()?)
-}
-
-/// A plan holds secrets, so only its owner can read this. Where the system can reach a file through
-/// its descriptor it has no name, and so cannot be left behind even by a kill.
-struct PlanFile {
-    path: PathBuf,
-    _file: std::fs::File,
-    _name: Option<tempfile::TempPath>,
-}
-
-impl PlanFile {
-    fn create() -> Result<Self> {
-        let created = tempfile::Builder::new().prefix("tflatch-review-").tempfile();
-        let (file, name) = created.map(tempfile::NamedTempFile::into_parts).map_err(|cause| {
-            Error::io("cannot create a file for the plan", &cause)
-                .with_hint("Point TMPDIR at a writable folder.")
-        })?;
-        let by_descriptor =
-            PathBuf::from(format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()));
-        Ok(
-            match by_descriptor
-                .canonicalize()
-                .is_ok_and(|target| name.canonicalize().is_ok_and(|n| n == target))
-            {
-                true => Self { path: by_descriptor, _file: file, _name: None },
-                false => Self { path: name.to_path_buf(), _file: file, _name: Some(name) },
-            },
-        )
+/// The tool checks the serial again under its own lock. That covers a stock client that slips in, and
+/// a version that tflatch does not know.
+async fn confirm_version(state: &State, planned_on: &Option<Stored>) -> Result<()> {
+    let Some(then) = planned_on else { return Ok(()) };
+    if state.version().await.is_ok_and(|now| now != *then) {
+        return Err(Error::new(ErrorKind::Conflict, "nothing was applied")
+            .because(format!("{} changed while the plan was being reviewed", state.address()))
+            .with_hint("Run the command again, to review a new plan."));
     }
+    Ok(())
+}
+
+fn step(
+    invocation: &Invocation,
+    command: &str,
+    edit: impl Fn(&Flags) -> Flags,
+    more: &[OsString],
+) -> Result<Invocation> {
+    invocation.rewritten(command, edit, more).ok_or_else(|| {
+        Error::new(ErrorKind::Invalid, format!("cannot turn these arguments into a {command}"))
+            .with_hint("Check them, or unset TFLATCH_REVIEW.")
+    })
 }

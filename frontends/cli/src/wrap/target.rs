@@ -1,13 +1,15 @@
 //! The state that a command will lock.
 
 use tflatch::{BackendConfig, Error, ErrorKind, Result, State};
-use tflatch_config::Workdir;
+use tflatch_backend::{CommandLine, Tool};
 
 use super::invocation::Invocation;
-use crate::commands;
+use crate::child::Program;
+use crate::{commands, tool};
 
 pub struct Target<'a> {
     pub state: State,
+    pub command_line: CommandLine,
     invocation: &'a Invocation,
     choice: Choice,
 }
@@ -19,25 +21,75 @@ struct Choice {
 }
 
 impl<'a> Target<'a> {
-    /// `None` if tflatch has no part in locking that state.
-    pub async fn open(invocation: &'a Invocation) -> Result<Option<Self>> {
+    /// `None` if it is in a kind of backend that tflatch does not have.
+    pub async fn open(invocation: &'a Invocation, program: &Program) -> Result<Option<Self>> {
         let Some(choice) = Choice::read(invocation)? else { return Ok(None) };
-        let state = commands::open(&choice.config).await?.state(&choice.workspace)?;
-        Ok(state.is_lockable().then_some(Self { state, invocation, choice }))
+        let config = as_read_by(choice.config.clone(), invocation, program).await?;
+        let state = commands::open(&config).await?.state(&choice.workspace)?;
+        let mut command_line = commands::command_line(&invocation.directory);
+        if invocation.plan_file().is_some() {
+            command_line.options.extend(options_to_reach(&config, invocation));
+        }
+        Ok(Some(Self { state, command_line, invocation, choice }))
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.choice.config.kind() == "local"
     }
 
     /// Stock chooses its state before it waits. Here the tool starts after the wait and chooses anew,
     /// so an apply that was meant for one workspace could otherwise run on another.
     pub fn confirm(&self) -> Result<()> {
-        if Choice::read(self.invocation)?.is_some_and(|now| now.is_same(&self.choice)) {
-            return Ok(());
+        let Choice { config, workspace } = &self.choice;
+        match Choice::read(self.invocation)? {
+            Some(now) if now.workspace == *workspace && is_same(&now.config, config) => Ok(()),
+            _ => Err(switched(&self.state.address())),
         }
-        Err(Error::new(ErrorKind::Conflict, format!("did not run on {}", self.state.address()))
-            .because("this directory was switched to another workspace or backend meanwhile")
-            .with_hint(
-                "Check which is selected, and run it again. TF_WORKSPACE pins a run to one.",
-            ))
     }
+}
+
+pub fn is_same(one: &BackendConfig, other: &BackendConfig) -> bool {
+    one.kind() == other.kind() && one.attributes() == other.attributes()
+}
+
+pub fn switched(address: &str) -> Error {
+    Error::new(ErrorKind::Conflict, format!("did not run on {address}"))
+        .because("this directory was switched to another workspace or backend meanwhile")
+        .with_hint("Check which is selected, and run it again. TF_WORKSPACE pins a run to one.")
+}
+
+/// The settings, for the very tool that is about to run.
+pub async fn as_read_by(
+    config: BackendConfig,
+    invocation: &Invocation,
+    program: &Program,
+) -> Result<BackendConfig> {
+    // What has recorded the settings says more than a name, which may be a link to the other tool.
+    let Tool { product, release } = config.tool();
+    let tool = Tool { product: product.or(Some(invocation.product)), release };
+    let config = config.for_tool(tool);
+    if !tflatch::depends_on_release(&config) {
+        return Ok(config);
+    }
+    let release = tool::release(program).await.ok_or_else(|| {
+        Error::new(ErrorKind::Unsupported, "cannot tell which state the tool will use, or as whom")
+            .because("that depends on its version, which it did not report")
+            .with_hint("Check that `version -json` works.")
+    })?;
+    Ok(config.for_tool(Tool { release: Some(release), ..tool }))
+}
+
+/// What tflatch's own commands need in order to find a saved plan's backend instead of the cached one.
+fn options_to_reach(planned: &BackendConfig, invocation: &Invocation) -> Vec<String> {
+    let cached = invocation.workdir().initialized_backend().ok().flatten();
+    if cached.is_some_and(|cached| is_same(&cached, planned)) {
+        return Vec::new();
+    }
+    let settings = planned.attributes().iter().filter_map(|(name, value)| {
+        let text = value.as_str().filter(|text| BackendConfig::can_show(name, text))?;
+        Some(format!("{name}={text}"))
+    });
+    settings.flat_map(|setting| ["--backend-config".into(), setting]).collect()
 }
 
 impl Choice {
@@ -45,7 +97,7 @@ impl Choice {
         if !invocation.directory.is_dir() {
             return Ok(None);
         }
-        let workdir = Workdir::new(&invocation.directory, |name| std::env::var_os(name));
+        let workdir = invocation.workdir();
         let config = match invocation.plan_file() {
             Some(path) => workdir.planned_backend(path)?,
             None => workdir.initialized_backend()?,
@@ -63,12 +115,5 @@ impl Choice {
             (None, _) => (config, workdir.workspace()?),
         };
         Ok(Some(Self { config, workspace }))
-    }
-
-    fn is_same(&self, other: &Self) -> bool {
-        let (ours, theirs) = (&self.config, &other.config);
-        self.workspace == other.workspace
-            && ours.kind() == theirs.kind()
-            && ours.attributes() == theirs.attributes()
     }
 }

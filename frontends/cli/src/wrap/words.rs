@@ -3,6 +3,8 @@
 //! `#` starts no comment, a carriage return separates, a backslash escapes any character between
 //! double quotes too, and an operator such as `;` ends the list. Nothing is expanded.
 
+use std::ffi::OsString;
+
 /// What is open. Backquotes and parentheses keep a word together, and stay in it.
 #[derive(Default, PartialEq)]
 struct Open {
@@ -46,4 +48,10 @@ pub(super) fn split(text: &str) -> Option<Vec<String>> {
     }
     words.extend(word);
     (open == Open::default()).then_some(words)
+}
+
+/// Text that [`split`] turns into these words.
+pub(super) fn join(words: &[OsString]) -> String {
+    let quoted = |word: &OsString| format!("'{}'", word.to_string_lossy().replace('\'', r"'\''"));
+    words.iter().map(quoted).collect::<Vec<_>>().join(" ")
 }

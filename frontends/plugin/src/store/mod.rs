@@ -54,7 +54,7 @@ impl Stores {
         settings.arguments.require_known()?;
         let store = Arc::new(Store {
             backend: call.unwanted.unless_stopped(tflatch::open(&settings.backend)).await?,
-            lock_timeout: settings.lock_timeout.map_or_else(variables::lock_timeout, Ok)?,
+            lock_timeout: variables::lock_timeout(settings.lock_timeout)?.unwrap_or_default(),
             chunk_size: ChunkSize::agree_to(capabilities.unwrap_or_default().chunk_size),
             workspaces: Mutex::default(),
         });

@@ -9,9 +9,9 @@ use tflatch::{
     Backend, Deletion, Error, ErrorKind, ExclusiveLock, Interrupt, LockId, Mode, Result, State,
     StateReader, Version,
 };
+use tflatch_backend::CommandLine;
 use tflatch_backend::LockInfo;
 use tflatch_backend::adapter::Payload;
-use tflatch_backend::text::unlock_command;
 use tflatch_config::holds::ReadLock;
 use tokio_util::io::StreamReader;
 
@@ -136,7 +136,8 @@ impl Workspace {
             None => return,
             Some(Hold::Exclusive { lock, may_be_half_done: true }) if self.state.is_lockable() => {
                 lock.leave_locked().await.map(|id| {
-                    let command = unlock_command(self.state.workspace(), Some(&id));
+                    let command =
+                        CommandLine::default().force_unlock(self.state.workspace(), Some(&id));
                     crate::log(format_args!(
                         "[WARN] {address} stays locked, as the run ended without unlocking it. \
                          Check what the run has changed, then run `{command}`."

@@ -1,0 +1,191 @@
+//! Waiting until a command may run, or finding that the tool must lock for itself.
+
+use std::time::{Duration, Instant};
+
+use tflatch::{
+    Error, ErrorKind, Interrupt, LockOptions, Result, SharedLock, State, Turn, Version, Wait,
+};
+use tflatch_backend::{CommandLine, Product};
+
+use super::Wrapper;
+use super::invocation::{Access, Invocation};
+use super::target::Target;
+use crate::holds::{self, ReadLock};
+use crate::ui::stderr;
+use crate::variables;
+
+/// A state's version, if there is a state.
+pub type Stored = Option<Version>;
+
+/// What lets a command run.
+pub enum Admission {
+    /// tflatch holds the lock for a plan. The version is unknown under a parent's hold, which may
+    /// be a writer's.
+    Shared(ReadLock, Option<Stored>),
+    /// The tool takes the lock itself, and later tflatch runs wait for it.
+    Turn(Turn),
+    /// The tool does all its own locking.
+    Unqueued,
+    /// No lock works in this store, so only the version shows whether a plan was overlapped.
+    Unprotected(Stored),
+}
+
+/// One command's wait for one state.
+pub struct Waiter<'a> {
+    wrapper: &'a Wrapper,
+    state: &'a State,
+    command_line: &'a CommandLine,
+    operation: &'a str,
+    interrupt: Interrupt,
+    started: Instant,
+}
+
+impl<'a> Waiter<'a> {
+    /// The timeout counts from `started`.
+    pub fn new(
+        wrapper: &'a Wrapper,
+        (state, command_line): (&'a State, &'a CommandLine),
+        operation: &'a str,
+        interrupt: Interrupt,
+        started: Instant,
+    ) -> Self {
+        Self { wrapper, state, command_line, operation, interrupt, started }
+    }
+
+    pub async fn admit(&self, target: &Target<'_>, invocation: &Invocation) -> Result<Admission> {
+        let is_plan = invocation.access == Access::Read;
+        let attempt = async {
+            if is_plan
+                && !rewrites_if_interrupted(target, invocation)
+                && let Some(shared) = self.share().await?
+            {
+                return Ok(shared);
+            }
+            self.take_turn().await.map(Admission::Turn)
+        };
+        match attempt.await {
+            Err(error) if error.excludes_nobody() && is_plan => {
+                self.fall_back(error)?;
+                self.persistently(|| self.state.version()).await.map(Admission::Unprotected)
+            }
+            Err(error) => self.fall_back_to_write(error).map(|()| Admission::Unqueued),
+            admitted => admitted,
+        }
+    }
+
+    /// `None` if the plan must run as a writer.
+    async fn share(&self) -> Result<Option<Admission>> {
+        let lock = match self.persistently(|| holds::Inherited::find(self.state)).await? {
+            Some(hold) => ReadLock::Inherited(hold),
+            None => ReadLock::Own(self.state.lock_shared(&self.options()).await?),
+        };
+        let checks = async {
+            let is_new = match lock.own() {
+                Some(lock) => SharedLock::state_is_new(lock),
+                None => self.persistently(|| self.state.is_new()).await?,
+            };
+            // Stock locks a new state in order to create it, even under `-lock=false`.
+            if is_new {
+                return Ok(None);
+            }
+            let (obstacle, version) =
+                self.persistently(|| self.state.why_plans_cannot_share()).await?;
+            obstacle.iter().for_each(runs_alone);
+            Ok(obstacle.is_none().then_some(version))
+        };
+        match checks.await {
+            Ok(Some(version)) => {
+                let version = lock.own().map(|_| version);
+                Ok(Some(Admission::Shared(lock, version)))
+            }
+            outcome => {
+                // Nothing was read, so it does not matter whether the lock was held throughout.
+                let released = lock.release().await.err();
+                let left_behind = released.filter(|error| error.kind() != ErrorKind::LockLost);
+                outcome.and(left_behind.map_or(Ok(None), Err))
+            }
+        }
+    }
+
+    pub async fn take_turn(&self) -> Result<Turn> {
+        self.persistently(|| holds::refuse_nested_writer(self.state, &self.interrupt)).await?;
+        self.state.take_turn(&self.options()).await
+    }
+
+    fn options(&self) -> LockOptions {
+        let timeout = self.wrapper.remaining(self.started);
+        variables::waiting(self.wrapper.options.clone(), timeout)
+            .retry_budget(self.retry_budget())
+            .operation(self.operation)
+            .command_line(self.command_line.clone())
+            .interrupt(self.interrupt.clone())
+            .on_wait(stderr::waiting(self.state.address()))
+    }
+
+    fn retry_budget(&self) -> Duration {
+        self.wrapper
+            .remaining(self.started)
+            .unwrap_or_default()
+            .max(self.state.stock_retry_budget())
+    }
+
+    /// Makes a read that goes with the lock, through an outage as long as the lock would outlast.
+    pub async fn persistently<T, F>(&self, read: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        const PAUSE: Duration = Duration::from_secs(1);
+        let (began, budget) = (Instant::now(), self.retry_budget());
+        let report = stderr::waiting(self.state.address());
+        let retrying = async {
+            loop {
+                match read().await {
+                    Err(error) if error.is_transient() && began.elapsed() < budget => {
+                        report(&Wait::for_store(&error, self.started.elapsed()));
+                        tokio::time::sleep(PAUSE).await;
+                    }
+                    outcome => return outcome,
+                }
+            }
+        };
+        self.interrupt.unless_stopped(retrying).await
+    }
+
+    /// Like [`Wrapper::fall_back`], but never into a store where two writers could overlap.
+    pub fn fall_back_to_write(&self, error: Error) -> Result<()> {
+        if !error.excludes_nobody() {
+            return self.fall_back(error);
+        }
+        Err(error.context(format!("did not run on {}", self.state.address())).with_hint(
+            "No lock excludes anybody there, so two writers could lose each other's changes. Use a \
+             store that enforces conditional writes, or on S3 lock with dynamodb_table. To run \
+             without a lock all the same, pass -lock=false.",
+        ))
+    }
+
+    fn fall_back(&self, error: Error) -> Result<()> {
+        if self.interrupt.is_stopped() { Err(error) } else { self.wrapper.fall_back(error) }
+    }
+}
+
+/// At an interrupt, OpenTofu stores a state that it has read with a fallback encryption method. If the
+/// plan had lost its lock by then, that would replace a later state. A local one is kept out of reach.
+fn rewrites_if_interrupted(target: &Target<'_>, invocation: &Invocation) -> bool {
+    let rewrites = invocation.product == Product::OpenTofu
+        && !target.is_local()
+        && invocation.workdir().has_encryption_fallback();
+    if rewrites {
+        runs_alone(
+            &Error::new(
+                ErrorKind::Unsupported,
+                "with a fallback encryption method, a plan can write the state",
+            )
+            .with_hint("Remove the fallback once the state has been migrated."),
+        );
+    }
+    rewrites
+}
+
+fn runs_alone(reason: &Error) {
+    stderr::note(format_args!("this plan runs alone, under the tool's own lock: {reason}"));
+}

@@ -1,0 +1,100 @@
+//! Running a command that takes the native lock itself, in its turn.
+
+use std::process::ExitStatus;
+use std::time::{Instant, SystemTime};
+
+use tflatch::{Result, State, Turn};
+use tflatch_backend::CommandLine;
+
+use super::Wrapper;
+use super::invocation::Invocation;
+use super::lock_log::LockLog;
+use super::target::Target;
+use crate::child::Signals;
+use crate::holds;
+use crate::ui::stderr;
+
+/// Losing this many races in a row means that the tool has some other trouble with its lock.
+const MAX_ATTEMPTS: u32 = 4;
+
+/// `confirm` is asked before each start of the tool. The timeout counts from `arrived`.
+pub(super) async fn run(
+    wrapper: &Wrapper,
+    target: &Target<'_>,
+    invocation: &Invocation,
+    (turn, arrived): (Turn, Instant),
+    confirm: &impl AsyncFn() -> Result<()>,
+    signals: &mut Signals,
+) -> Result<ExitStatus> {
+    let started = SystemTime::now();
+    let mut attempts = 1..=MAX_ATTEMPTS;
+    let status = loop {
+        let is_last = attempts.next() == Some(MAX_ATTEMPTS);
+        let ran = async {
+            signals.during(confirm()).await?;
+            attempt(wrapper, invocation, &turn, arrived, signals).await
+        };
+        match ran.await {
+            Ok((_, true)) if !is_last => {
+                stderr::note("the tool gave up on its lock early; trying again")
+            }
+            outcome => break outcome.map(|(status, _)| status),
+        }
+    };
+    // These fail if they cannot unlock. The commands that only edit the state do not.
+    let has_unlocked = match &status {
+        Ok(status) => status.success() && invocation.is_operation(),
+        Err(_) => true,
+    };
+    let since = (!has_unlocked).then_some(started);
+    signals.during(end_turn(turn, since, &target.state, &target.command_line)).await;
+    status
+}
+
+/// Also tells whether the tool gave up on the lock with time to spare, and can be started again.
+async fn attempt(
+    wrapper: &Wrapper,
+    invocation: &Invocation,
+    turn: &Turn,
+    arrived: Instant,
+    signals: &mut Signals,
+) -> Result<(ExitStatus, bool)> {
+    let has_time = || wrapper.remaining(arrived).is_some_and(|left| !left.is_zero());
+    let (name, ids) = holds::variable_with(turn.id());
+    let job = wrapper.with_remaining_time(invocation, arrived).job(&wrapper.program).env(name, ids);
+    let is_repeatable = has_time() && super::pipes::named_by(invocation).next().is_none();
+    let Some(mut log) = is_repeatable.then(LockLog::create).flatten() else {
+        return Ok((job.run(signals, std::future::pending()).await?, false));
+    };
+    let status = tokio::select! {
+        status = log.attach(job).run(signals, std::future::pending()) => status?,
+        never = log.follow() => never,
+    };
+    let has_failed = status.code() == Some(1) && !signals.interrupt().is_stopped();
+    Ok((status, has_failed && has_time() && log.ends_at_the_lock()))
+}
+
+/// Lets the next run go. If the tool, which ran `since` then, has left its lock behind, says so.
+pub(super) async fn end_turn(
+    turn: Turn,
+    since: Option<SystemTime>,
+    state: &State,
+    command_line: &CommandLine,
+) {
+    let (left, released) = match since {
+        Some(started) => turn.release_after(started).await,
+        None => (None, turn.release().await),
+    };
+    if let Some(id) = left {
+        let (address, unlock) =
+            (state.address(), command_line.force_unlock(state.workspace(), Some(&id)));
+        stderr::warning(format_args!(
+            "the tool ended without unlocking {address}, so its lock {id} stays. Check what it has \
+             changed, then free the lock with: {unlock}"
+        ));
+    }
+    // The tool's own lock protected its work, so this must not turn a success into a failure.
+    if let Err(error) = released {
+        stderr::warning(format_args!("others may wait until this run's lease ends: {error}"));
+    }
+}
