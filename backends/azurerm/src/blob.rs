@@ -8,7 +8,6 @@ use azure_core::http::headers::Headers;
 use azure_storage_blob::BlobClient;
 use azure_storage_blob::models::{
     BlobClientDeleteOptions, BlobClientDownloadOptions, BlobClientGetPropertiesOptions,
-    DeleteSnapshotsOptionType,
 };
 use futures::{StreamExt, TryStreamExt};
 use tflatch_backend::adapter::Body;
@@ -121,14 +120,13 @@ impl Blob {
         Ok(Ok((self.properties_in(&download.headers)?, body.boxed())))
     }
 
-    /// Deletes its snapshots too: Azure keeps none without their blob.
+    /// Azure refuses while it has snapshots. They are the state's history, so as in stock they stay.
     pub(crate) async fn delete(
         &self,
         over: Option<&Version>,
         lease: Option<&LockId>,
     ) -> Result<Answer<()>> {
         let options = BlobClientDeleteOptions {
-            delete_snapshots: Some(DeleteSnapshotsOptionType::Include),
             if_match: over.map(etag),
             lease_id: lease.map(LockId::to_string),
             ..Default::default()

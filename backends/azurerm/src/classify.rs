@@ -103,6 +103,10 @@ impl Refusal {
                 );
                 return Some((ErrorKind::Denied, hint));
             }
+            ("SnapshotsPresent", _) => (
+                ErrorKind::Invalid,
+                "If that history may go, first run `az storage blob delete --delete-snapshots only` on it.",
+            ),
             ("MetadataTooLarge", _) => (
                 ErrorKind::Invalid,
                 "Shorten the lock's reason or the blob's metadata: Azure allows 8 KiB in all.",

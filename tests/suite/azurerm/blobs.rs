@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use tflatch::{Deletion, ErrorKind, State, Version};
+use tflatch_tests::assert_mentions;
 use tflatch_tests::server::{Request, response};
 use tflatch_tests::sites::azurerm::{RECORD_HEADER, Store, behind};
 
@@ -18,7 +19,7 @@ pub fn cases() -> Vec<Case<()>> {
         a_blob_without_an_md5_keeps_its_version_when_locked,
         a_large_blob_without_an_md5_is_read_whole_and_can_be_replaced,
         a_write_is_conditional_on_the_etag,
-        snapshots_precede_writes_and_go_with_the_workspace,
+        snapshots_precede_writes_and_are_never_deleted,
         a_large_state_goes_in_blocks_with_fresh_ids,
         a_listing_follows_short_and_empty_pages,
         a_key_or_scope_goes_with_every_request_that_needs_it,
@@ -122,7 +123,7 @@ async fn snapshots(blobs: &Store, workspace: &str) -> Vec<String> {
     found
 }
 
-async fn snapshots_precede_writes_and_go_with_the_workspace((): ()) {
+async fn snapshots_precede_writes_and_are_never_deleted((): ()) {
     let (site, blobs) = plain().await;
     store(&site.state("dev").await, b"one").await;
     assert_eq!(snapshots(&blobs, "dev").await, [""; 0]);
@@ -132,9 +133,14 @@ async fn snapshots_precede_writes_and_go_with_the_workspace((): ()) {
     store(&site.state("dev").await, b"three").await;
     assert_eq!(snapshots(&blobs, "dev").await, ["one", "two"]);
 
-    site.open().await.delete_workspace("dev", Deletion::Force, &at_once()).await.unwrap();
+    let delete =
+        async || site.open().await.delete_workspace("dev", Deletion::Force, &at_once()).await;
+    assert_mentions(delete().await.unwrap_err(), &["SnapshotsPresent", "--delete-snapshots only"]);
+    assert_eq!(snapshots(&blobs, "dev").await, ["one", "two"]);
+    site.assert_unlocked("dev").await;
+    blobs.send("DELETE", &blobs.blob("dev"), &[("x-ms-delete-snapshots", "only")], b"").await;
+    delete().await.unwrap();
     assert_eq!(site.raw.state("dev").await, None);
-    assert_eq!(snapshots(&blobs, "dev").await, [""; 0]);
 }
 
 async fn a_large_state_goes_in_blocks_with_fresh_ids((): ()) {
