@@ -1,9 +1,9 @@
 //! What locking costs a run that is alone.
 
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use crate::rig::{Choice, Cost, FAR, Rig, heading, patiently};
+use crate::rig::{Choice, Cost, FAR, NEAR, Rig, heading, patiently};
 
 pub async fn wrapper(choice: &Choice) {
     const ROUNDS: usize = 15;
@@ -33,6 +33,33 @@ pub async fn wrapper(choice: &Choice) {
             &added(stock, unlocked),
             &added(wrapped_version, version),
         ]);
+    }
+}
+
+/// The check is what a wrapped apply takes beyond a wrapped `state rm`, which reads no configuration.
+pub async fn inputs(choice: &Choice) {
+    const FILES: usize = 2000;
+    heading("Checking a module of 2,000 files of 4 KiB", &["Just written", "Older"]);
+    for place in choice.at(NEAR) {
+        let rig = place.rig().await;
+        let project = &rig.project;
+        let idle = project.site.script("idle", "");
+        let variable = format!("TFLATCH_{}", project.tool.name().to_uppercase());
+        let write = || {
+            (0..FILES).for_each(|n| project.write(&format!("{n}.tf"), "# ...\n\n\n".repeat(512)))
+        };
+        let run = |line| project.wrapped(line).env(&variable, &idle);
+        let added = async |prepare: &dyn Fn()| {
+            let apply = || {
+                prepare();
+                run("apply -auto-approve")
+            };
+            let [apply, base] = Cost::of_each(7, [&apply, &|| run("state rm a.b")]).await;
+            format!("{:.0} ms", (apply.seconds - base.seconds) * 1e3)
+        };
+        let fresh = added(&write).await;
+        tokio::time::sleep(Duration::from_secs(4)).await;
+        place.row(&[&fresh, &added(&|| ()).await]);
     }
 }
 

@@ -32,6 +32,7 @@ const SECTIONS: &[Section] = &[
     ("handover", |choice| Box::pin(waiting::handover(choice))),
     ("polling", |choice| Box::pin(waiting::polling(choice))),
     ("wrapper", |choice| Box::pin(lone::wrapper(choice))),
+    ("inputs", |choice| Box::pin(lone::inputs(choice))),
     ("requests", |choice| Box::pin(lone::requests(choice))),
     ("listing", |choice| Box::pin(listing::workspaces(choice))),
     ("scan", |choice| Box::pin(listing::locks(choice))),

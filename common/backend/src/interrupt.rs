@@ -59,7 +59,8 @@ impl Interrupt {
     }
 
     /// For work that has something to take back, and so is dropped only a while after the second stage.
-    pub(crate) async fn with_grace<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+    #[doc(hidden)]
+    pub async fn with_grace<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         /// A store that answers at all can take a lock back in this time, and a stuck lock costs far more.
         const GRACE: Duration = Duration::from_secs(2);
         let deadline = async {

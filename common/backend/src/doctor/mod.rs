@@ -156,7 +156,7 @@ async fn check_store(checks: &mut Checks, adapter: &dyn Adapter, state: &State) 
 
 /// Says something only if wrapped plans would run one at a time.
 async fn check_sharing(checks: &mut Checks, state: &State) {
-    if let Ok((Some(reason), _)) = state.why_plans_cannot_share().await {
+    if let Ok(Some(reason)) = state.why_plans_cannot_share().await {
         checks.flag_error(
             "sharing",
             Verdict::Warn,

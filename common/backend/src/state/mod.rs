@@ -124,24 +124,24 @@ impl State {
     /// Why a plan on this state must take the native lock itself, if it must.
     ///
     /// Either stock takes it in any case, or the lock that tflatch would hold may not be the one that
-    /// stock goes by. Also gives the state's [`version`](Self::version), which it needs anyhow.
+    /// stock goes by.
     #[doc(hidden)]
-    pub async fn why_plans_cannot_share(&self) -> Result<(Option<Error>, Option<Version>)> {
+    pub async fn why_plans_cannot_share(&self) -> Result<Option<Error>> {
         let (address, cell) = (self.address(), self.parts().digest);
         let lacks_digest = async {
             let Some(cell) = &cell else { return Ok(None) };
-            Ok(read::read_digest(cell.as_ref()).await?.is_none().then(|| cell.address()))
+            let lacks = read::read_digest(cell.as_ref()).await?.is_none();
+            Ok((lacks && self.version().await?.is_some()).then(|| cell.address()))
         };
         let hidden = repeatable(&address, || self.adapter.hides(&self.workspace));
-        let (version, hidden, lacks_digest) =
-            tokio::try_join!(self.version(), hidden, lacks_digest)?;
+        let (hidden, lacks_digest) = tokio::try_join!(hidden, lacks_digest)?;
         // Stock stores the digest with every state, so a table without it may be another account's.
-        let untrusted = lacks_digest.filter(|_| version.is_some()).map(|digest| {
+        let untrusted = lacks_digest.map(|digest| {
             Error::new(ErrorKind::NotFound, format!("the state's digest, {digest}, is missing"))
                 .because("the tool may be using another table")
                 .with_hint("Check the account and the region. If they are right, the next change of the state adds it.")
         });
-        Ok((hidden.or(untrusted), version))
+        Ok(hidden.or(untrusted))
     }
 
     /// How long stock goes on trying while this state's store fails.

@@ -2,9 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tflatch::{
-    Error, ErrorKind, Interrupt, LockOptions, Result, SharedLock, State, Turn, Version, Wait,
-};
+use tflatch::{Error, ErrorKind, Interrupt, LockOptions, Result, SharedLock, State, Turn, Wait};
 use tflatch_backend::{CommandLine, Product};
 
 use super::Wrapper;
@@ -14,20 +12,16 @@ use crate::holds::{self, ReadLock};
 use crate::ui::stderr;
 use crate::variables;
 
-/// A state's version, if there is a state.
-pub type Stored = Option<Version>;
-
 /// What lets a command run.
 pub enum Admission {
-    /// tflatch holds the lock for a plan. The version is unknown under a parent's hold, which may
-    /// be a writer's.
-    Shared(ReadLock, Option<Stored>),
+    /// tflatch holds the lock for a plan.
+    Shared(ReadLock),
     /// The tool takes the lock itself, and later tflatch runs wait for it.
     Turn(Turn),
     /// The tool does all its own locking.
     Unqueued,
     /// No lock works in this store, so only the version shows whether a plan was overlapped.
-    Unprotected(Stored),
+    Unprotected,
 }
 
 /// One command's wait for one state.
@@ -65,8 +59,7 @@ impl<'a> Waiter<'a> {
         };
         match attempt.await {
             Err(error) if error.excludes_nobody() && is_plan => {
-                self.fall_back(error)?;
-                self.persistently(|| self.state.version()).await.map(Admission::Unprotected)
+                self.fall_back(error).map(|()| Admission::Unprotected)
             }
             Err(error) => self.fall_back_to_write(error).map(|()| Admission::Unqueued),
             admitted => admitted,
@@ -75,29 +68,30 @@ impl<'a> Waiter<'a> {
 
     /// `None` if the plan must run as a writer.
     async fn share(&self) -> Result<Option<Admission>> {
-        let lock = match self.persistently(|| holds::Inherited::find(self.state)).await? {
-            Some(hold) => ReadLock::Inherited(hold),
-            None => ReadLock::Own(self.state.lock_shared(&self.options()).await?),
+        let locking = async {
+            Ok::<_, Error>(match self.persistently(|| holds::Inherited::find(self.state)).await? {
+                Some(hold) => ReadLock::Inherited(hold),
+                None => ReadLock::Own(self.state.lock_shared(&self.options()).await?),
+            })
         };
+        // Beside the lock, this takes no time. Any other answer than "none" is sought again under it.
+        let first_look = self.interrupt.unless_stopped(self.state.why_plans_cannot_share());
+        let (lock, first_look) = tokio::join!(locking, first_look);
+        let lock = lock?;
         let checks = async {
             let is_new = match lock.own() {
                 Some(lock) => SharedLock::state_is_new(lock),
                 None => self.persistently(|| self.state.is_new()).await?,
             };
             // Stock locks a new state in order to create it, even under `-lock=false`.
-            if is_new {
-                return Ok(None);
+            if is_new || matches!(first_look, Ok(None)) {
+                return Ok(!is_new);
             }
-            let (obstacle, version) =
-                self.persistently(|| self.state.why_plans_cannot_share()).await?;
-            obstacle.iter().for_each(runs_alone);
-            Ok(obstacle.is_none().then_some(version))
+            let obstacle = self.persistently(|| self.state.why_plans_cannot_share()).await?;
+            Ok(obstacle.inspect(runs_alone).is_none())
         };
         match checks.await {
-            Ok(Some(version)) => {
-                let version = lock.own().map(|_| version);
-                Ok(Some(Admission::Shared(lock, version)))
-            }
+            Ok(true) => Ok(Some(Admission::Shared(lock))),
             outcome => {
                 // Nothing was read, so it does not matter whether the lock was held throughout.
                 let released = lock.release().await.err();

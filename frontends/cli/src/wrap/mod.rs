@@ -26,8 +26,9 @@ use tflatch::{Error, ErrorKind, LockId, LockOptions, Result, State};
 use tflatch_backend::{Product, Release};
 use tflatch_config::Inputs;
 
-use self::admission::{Admission, Stored, Waiter};
+use self::admission::{Admission, Waiter};
 use self::invocation::{Access, Invocation};
+use self::plan::Stored;
 use self::target::Target;
 use crate::child::{self, Job, Program, Signals};
 use crate::permit::Permit;
@@ -177,7 +178,7 @@ impl Wrapper {
         let waiter = Waiter::new(self, place, invocation.operation, signals.interrupt(), arrived);
         let admission = signals.during(waiter.admit(target, invocation)).await?;
         let confirm = async || confirm().await.and_then(|()| target.confirm());
-        let (permit, version) = match admission {
+        let permit = match admission {
             Admission::Turn(turn) => {
                 let status =
                     writer::run(self, target, invocation, (turn, arrived), &confirm, signals);
@@ -187,15 +188,13 @@ impl Wrapper {
                 signals.during(confirm()).await?;
                 return Ok((self.run_unqueued(invocation, arrived, signals).await?, None));
             }
-            Admission::Shared(lock, version) => (Permit::Shared(lock), version),
-            Admission::Unprotected(version) => (Permit::None, Some(version)),
+            Admission::Shared(lock) => Permit::Shared(lock),
+            Admission::Unprotected => Permit::None,
         };
         if let Err(error) = signals.during(confirm()).await {
             return signals.during(permit.release()).await.and(Err(error));
         }
-        let status =
-            plan::run(self, target, invocation, (permit, version.clone()), signals).await?;
-        Ok((status, version))
+        plan::run(self, target, invocation, permit, signals).await
     }
 
     async fn run_unqueued(

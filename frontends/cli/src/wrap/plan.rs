@@ -4,14 +4,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
-use tflatch::{Error, ErrorKind, Result};
+use tflatch::{Error, ErrorKind, Result, Version};
 use tflatch_backend::Product;
 
 use super::Wrapper;
-use super::admission::Stored;
 use super::invocation::Invocation;
 use super::target::Target;
 use crate::child::Signals;
+use crate::holds::ReadLock;
 use crate::permit::Permit;
 use crate::private_file::PrivateFile;
 use crate::ui::stderr;
@@ -19,32 +19,45 @@ use crate::ui::stderr;
 /// Flags that name a file which is good only if the plan is.
 const OUTPUT_FLAGS: [&str; 2] = ["out", "generate-config-out"];
 
-/// `version` is the state's at the start, if it must stay so.
+/// A state's version, if there is a state.
+pub type Stored = Option<Version>;
+
+/// Also gives the version that the plan saw, unless it ran under a parent's hold, which may be a writer's.
 pub(super) async fn run(
     wrapper: &Wrapper,
     target: &Target<'_>,
     invocation: &Invocation,
-    (permit, version): (Permit, Option<Stored>),
+    permit: Permit,
     signals: &mut Signals,
-) -> Result<ExitStatus> {
+) -> Result<(ExitStatus, Option<Stored>)> {
     let outputs = OUTPUT_FLAGS.iter().filter_map(|flag| invocation.flags.value(flag));
     let outputs = outputs.map(|path| invocation.directory.join(path));
     let outputs: Vec<_> = outputs.map(|path| (stamp(&path), path)).collect();
 
+    // The first look is taken while the tool starts, and the second while the lock is released.
+    let is_guarded = !matches!(permit, Permit::Shared(ReadLock::Inherited(_)));
+    let state = target.state.clone();
+    let first_look = is_guarded.then(|| tokio::spawn(async move { state.version().await }));
     let status = run_tool(wrapper, target, invocation, &permit, signals).await;
-    let verdict = async {
-        let is_unchanged = match version.filter(|_| status.is_ok()) {
-            Some(version) => confirm_version(target, version).await,
-            None => Ok(()),
-        };
-        permit.release().await.and(is_unchanged)
+    let interrupt = signals.interrupt();
+    let has_result = status.as_ref().is_ok_and(|status| matches!(status.code(), Some(0 | 2)));
+    let guard = async {
+        let Some(first_look) = first_look.filter(|_| has_result) else { return Ok(None) };
+        let cut_short =
+            |_| Error::new(ErrorKind::Other, "reading the state's version was cut short");
+        let look_again =
+            async { confirm_version(target, first_look.await.map_err(cut_short)??).await };
+        interrupt.with_grace(look_again).await?.map(Some)
     };
-    if let Err(error) = signals.during(verdict).await {
-        let written = outputs.into_iter().filter(|(before, path)| stamp(path) != *before);
-        written.for_each(|(_, path)| remove(path));
-        return Err(error);
+    let (version, released) = signals.during(async { tokio::join!(guard, permit.release()) }).await;
+    match released.and(version) {
+        Ok(version) => Ok((status?, version)),
+        Err(error) => {
+            let written = outputs.into_iter().filter(|(before, path)| stamp(path) != *before);
+            written.for_each(|(_, path)| remove(path));
+            Err(error)
+        }
     }
-    status
 }
 
 async fn run_tool(
@@ -70,9 +83,9 @@ async fn run_tool(
 
 /// The lock vouches for the plan only if it is the one that the tool's colleagues take. This holds
 /// even if it is not.
-async fn confirm_version(target: &Target<'_>, version: Stored) -> Result<()> {
+async fn confirm_version(target: &Target<'_>, version: Stored) -> Result<Stored> {
     if target.state.version().await? == version {
-        return Ok(());
+        return Ok(version);
     }
     Err(Error::new(ErrorKind::LockLost, "this plan is void")
         .because(format!("{} was written while it ran", target.state.address()))

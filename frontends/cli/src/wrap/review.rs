@@ -6,10 +6,10 @@ use std::process::ExitStatus;
 use tflatch::{Error, ErrorKind, Result, State};
 
 use super::Wrapper;
-use super::admission::Stored;
 use super::flags::Flags;
 use super::invocation::Invocation;
 use super::pipes::Copies;
+use super::plan::Stored;
 use super::target::Target;
 use crate::child::Signals;
 use crate::private_file::PrivateFile;
