@@ -11,7 +11,7 @@ use tokio::process::Command;
 
 use crate::gate::Gate;
 use crate::process::{Output, Process};
-use crate::sites::Site;
+use crate::sites::{Site, s3};
 use crate::{assert_mentions, required_variable};
 
 /// Needs no provider download. With `gate` set, planning waits for that URL.
@@ -34,20 +34,47 @@ output "value" { value = terraform_data.value.output }
 pub enum Tool {
     Terraform,
     Tofu,
-    /// The oldest that is tested. Only some cases run with it.
-    OldTerraform,
+    Terraform1_5,
+    Terraform1_7,
+    Terraform1_10,
+    Tofu1_9,
 }
 
 impl Tool {
+    /// The newest of each.
     pub const ALL: [Self; 2] = [Self::Terraform, Self::Tofu];
+    /// With one of each generation of the backends. Only some cases run with these.
+    pub const RELEASES: [Self; 6] = [
+        Self::Terraform1_5,
+        Self::Terraform1_7,
+        Self::Terraform1_10,
+        Self::Terraform,
+        Self::Tofu1_9,
+        Self::Tofu,
+    ];
 
     pub fn name(self) -> &'static str {
-        if self == Self::Tofu { "tofu" } else { "terraform" }
+        if matches!(self, Self::Tofu | Self::Tofu1_9) { "tofu" } else { "terraform" }
+    }
+
+    /// The name, and the release of an older one.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Terraform | Self::Tofu => self.name(),
+            Self::Terraform1_5 => "terraform-1.5",
+            Self::Terraform1_7 => "terraform-1.7",
+            Self::Terraform1_10 => "terraform-1.10",
+            Self::Tofu1_9 => "tofu-1.9",
+        }
+    }
+
+    pub fn has_lock_file(self) -> bool {
+        matches!(self, Self::Terraform | Self::Terraform1_10 | Self::Tofu)
     }
 
     pub fn path(self) -> PathBuf {
-        let age = if self == Self::OldTerraform { "OLD_" } else { "" };
-        required_variable(&format!("TFLATCH_TEST_{age}{}", self.name().to_uppercase())).into()
+        let name = self.label().to_uppercase().replace(['-', '.'], "_");
+        required_variable(&format!("TFLATCH_TEST_{name}")).into()
     }
 }
 
@@ -67,14 +94,26 @@ pub struct Project {
 impl Project {
     /// Writes the configuration. The local site gets no backend block.
     pub fn new(site: Site, tool: Tool) -> Self {
+        let site = if site.kind == "s3" { s3::spelled_for(site, tool) } else { site };
         let project = Self { site, tool };
-        fs::write(project.path("main.tf"), MODULE).unwrap();
+        project.write("main.tf", MODULE);
         if project.site.kind != "local" || !project.site.settings.is_empty() {
-            let block =
-                json!({ "terraform": { "backend": { project.site.kind: project.site.settings } } });
-            fs::write(project.path("backend.tf.json"), block.to_string()).unwrap();
+            project.write_backend();
         }
         project
+    }
+
+    /// Puts the site's settings, as they are now, in the backend block.
+    pub fn write_backend(&self) {
+        let block = json!({ "terraform": { "backend": { self.site.kind: self.site.settings } } });
+        self.write("backend.tf.json", block.to_string());
+    }
+
+    /// Writes a file in the directory, which is also `HOME`.
+    pub fn write(&self, name: &str, text: impl AsRef<[u8]>) {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
     }
 
     /// Also runs `init`, unwrapped.
@@ -130,6 +169,17 @@ impl Launch {
     /// tflatch, with no Terraform installed.
     pub fn tflatch(site: &Site, line: &str) -> Self {
         Self::new(&tflatch_path(), site).args(line)
+    }
+
+    /// Without `TFLATCH_STRICT`, which otherwise keeps a case from passing by a fallback.
+    pub fn by_default(mut self) -> Self {
+        self.0.env_remove("TFLATCH_STRICT");
+        self
+    }
+
+    /// Makes it fail where it would wait.
+    pub fn at_once(self) -> Self {
+        self.env("TFLATCH_LOCK_TIMEOUT", "0s")
     }
 
     pub fn tool_on_path(self, tool: Tool) -> Self {
@@ -244,6 +294,10 @@ impl Run {
             assert!(!refusal.contains("tflatch locks"), "it did read the holder: {refusal}");
             self.starts().await;
         }
+    }
+
+    pub async fn type_in(&mut self, text: &str) {
+        self.process.type_in(text).await;
     }
 
     /// Opens the gate and waits for the end.

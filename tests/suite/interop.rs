@@ -35,12 +35,14 @@ pub fn printed_id(refusal: &str) -> &str {
 }
 
 pub async fn plans_share_and_an_apply_waits_its_turn(project: Project) {
-    let a = project.wrapped("plan").running().await;
-    let b = project.wrapped("plan").running().await;
-    let c = project.wrapped(PATIENT_APPLY).waiting(1).await;
+    let run = |line| project.wrapped(line).by_default();
+    let a = run("plan").running().await;
+    let b = run("plan").running().await;
+    let mut c = run("apply").waiting(1).await;
+    c.type_in("yes\n").await;
     assert_mentions(c.reports("\n").await, &["shared by", "@", "(plan", "and 1 more", "; waited "]);
     b.finish().await.succeeds();
-    let d = project.wrapped(PATIENT_PLAN).waiting(2).await;
+    let d = run("plan").waiting(2).await;
     assert!(!c.has_started());
 
     a.finish().await.succeeds();
@@ -110,7 +112,7 @@ async fn a_killed_plan_blocks_for_one_lease(project: Project) {
 }
 
 async fn a_plan_that_lost_its_lock_fails(project: Project) {
-    let plan = project.wrapped("plan").running().await;
+    let plan = project.wrapped("plan -out=saved").running().await;
     if project.site.is_local() {
         fs::remove_file(project.path("terraform.tfstate")).unwrap();
     } else {
@@ -125,6 +127,7 @@ async fn a_plan_that_lost_its_lock_fails(project: Project) {
         plan.finish().await.exits(1).stderr,
         &["lost the lock", "force-unlocked", "run again"],
     );
+    assert!(!project.path("saved").exists());
     newcomer.finish().await.succeeds();
     project.site.assert_unlocked("default").await;
 }

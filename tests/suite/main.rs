@@ -18,6 +18,7 @@ mod commands;
 mod conformance;
 mod gcs;
 mod interop;
+mod parity;
 mod provider;
 mod s3;
 mod serve;
@@ -42,6 +43,7 @@ fn main() -> std::process::ExitCode {
         conformance::trials(),
         gcs::trials(),
         interop::trials(),
+        parity::trials(),
         provider::trials(),
         s3::trials(),
         serve::trials(),
@@ -71,8 +73,13 @@ fn once(cases: Vec<Case<()>>) -> Vec<Trial> {
 
 /// For cases that set up what they need, given a tool.
 fn with_each_tool(cases: Vec<Case<Tool>>) -> Vec<Trial> {
-    let with_tools =
-        |Case { name, run }| Tool::ALL.map(|tool| trial(&[name, tool.name()], move || run(tool)));
+    with_tools(&Tool::ALL, cases)
+}
+
+fn with_tools(tools: &[Tool], cases: Vec<Case<Tool>>) -> Vec<Trial> {
+    let with_tools = |Case { name, run }| {
+        tools.iter().map(move |&tool| trial(&[name, tool.label()], move || run(tool)))
+    };
     cases.into_iter().flat_map(with_tools).collect()
 }
 

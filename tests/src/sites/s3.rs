@@ -9,6 +9,7 @@ use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 use serde_json::json;
 
 use super::{Raw, Site, settings};
+use crate::project::Tool;
 use crate::server::{Request, Response, Server, forward, response};
 use crate::{required_variable, unique_name};
 
@@ -102,6 +103,25 @@ pub async fn site(service: Service, locks: Locks) -> Site {
         raw: Box::new(store.clone()),
     };
     if store.has_table { site.with("dynamodb_table", service.table) } else { site }
+}
+
+/// The same settings, in the attributes that this release knows.
+pub fn spelled_for(mut site: Site, tool: Tool) -> Site {
+    if !tool.has_lock_file() {
+        assert_ne!(site.settings.remove("use_lockfile"), Some(true.into()), "{tool:?}");
+    }
+    if tool != Tool::Terraform1_5 {
+        return site;
+    }
+    let endpoints = site.settings.remove("endpoints").unwrap();
+    site.settings
+        .retain(|name, _| name != "use_path_style" && name != "skip_requesting_account_id");
+    let renamed = settings(endpoints).into_iter().map(|(service, url)| match &*service {
+        "s3" => ("endpoint".to_owned(), url),
+        _ => (format!("{service}_endpoint"), url),
+    });
+    site.settings.extend(renamed);
+    site.with("force_path_style", true)
 }
 
 /// Sends all of the site's requests to `url`.

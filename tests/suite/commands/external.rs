@@ -169,7 +169,8 @@ async fn the_example_backs_up_under_a_shared_lock(site: Site) {
     plan.release().await.unwrap();
 
     let apply = state.lock_exclusive(&at_once()).await.unwrap();
-    assert_mentions(back_up().await.exits(1).stderr, &["held by"]);
+    let refusal = project.tflatch("backup copies").env("PATH", &path).at_once().output().await;
+    assert_mentions(refusal.exits(1).stderr, &["held by"]);
     apply.release().await.unwrap();
     assert_eq!(fs::read_dir(project.path("copies")).unwrap().count(), 1);
     project.site.assert_unlocked("default").await;

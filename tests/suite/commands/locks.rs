@@ -132,7 +132,7 @@ async fn exec_holds_the_lock_and_passes_the_status_on(site: Site) {
         let command = exec(&project, flag);
         command.prints("running").await;
         assert!(state.lock_exclusive(&at_once()).await.is_err());
-        let reader = exec(&project, "--shared").finish().await;
+        let reader = exec(&project, "--shared --lock-timeout 0s").finish().await;
         reader.exits(if admits_readers { 7 } else { 1 });
         assert_eq!(command.finish().await.exits(7).stdout, "running\n");
         project.site.assert_unlocked("default").await;

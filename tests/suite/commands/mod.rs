@@ -46,6 +46,7 @@ fn assert_snapshot(name: &str, outputs: &[&Output]) {
     let varying = [
         (r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx"),
         (r"\bt[0-9a-f]{16}\b", "SITE"),
+        (r"--chdir \S+", "--chdir DIRECTORY"),
         (r"doctor-[0-9a-f]{12}", "doctor-SCRATCH"),
         (r"127\.0\.0\.1:\d+", "LOOPBACK"),
         (r"(  |for |waited )\ds\b", "${1}Ns"),

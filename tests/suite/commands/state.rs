@@ -49,7 +49,7 @@ async fn a_push_needs_the_lock_and_a_pull_does_not(site: Site) {
     let reader = project.site.state("default").await.lock_shared(&at_once()).await.unwrap();
     fs::write(project.path("next.json"), state_with(2, "a", "next")).unwrap();
     assert_mentions(
-        project.tflatch("state push next.json").output().await.exits(1).stderr,
+        project.tflatch("state push next.json").at_once().output().await.exits(1).stderr,
         &["cannot lock"],
     );
     let push = project.tflatch("state push -lock-timeout=2m next.json").spawn();

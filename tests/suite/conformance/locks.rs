@@ -86,11 +86,12 @@ async fn a_writer_excludes_everyone_and_is_named(site: Site) {
         theirs.lock_shared(&at_once()).await.unwrap_err(),
         theirs.take_turn(&at_once()).await.unwrap_err(),
     ];
+    let listed = theirs.locks().await.unwrap().find(lock.id()).unwrap().id.clone().unwrap();
     for error in refusals {
         assert_eq!(error.kind(), ErrorKind::Locked, "{error}");
         assert_mentions(
             error,
-            &[&ours.address(), r"ci\u{1b}[2J@example", "apply", lock.id().as_str()],
+            &[&ours.address(), r"ci\u{1b}[2J@example", "apply", listed.as_str()],
         );
     }
     assert_eq!(contents(theirs.read().await).await.unwrap(), EMPTY);

@@ -154,7 +154,7 @@ async fn init_installs_it_from_a_mirror(tool: Tool) {
 async fn terraform_1_5_loads_it_even_without_tls((): ()) {
     let site = on_s3().await;
     fill(&site).await;
-    let reader = reader_of(&site, Tool::OldTerraform, READS_BOTH).await;
+    let reader = reader_of(&site, Tool::Terraform1_5, READS_BOTH).await;
     assert_reads_both(&reader, &site, apply(&reader)).await;
     fs::remove_file(reader.path("terraform.tfstate")).unwrap();
     assert_reads_both(&reader, &site, apply(&reader).env("TF_DISABLE_PLUGIN_TLS", "1")).await;

@@ -50,6 +50,15 @@ impl Call {
         form_urlencoded::parse(self.request.body()).into_owned().collect()
     }
 
+    pub fn is_write(&self) -> bool {
+        let reads_item = self.header("x-amz-target").is_some_and(|name| name.ends_with("GetItem"));
+        self.service == "store" && !reads_item && !self.request.method().is_safe()
+    }
+
+    pub fn is_listing(&self) -> bool {
+        self.query().contains("prefix=")
+    }
+
     fn authorization(&self, part: &str) -> Option<&str> {
         self.header("authorization")?.split([' ', ',']).find_map(|piece| piece.strip_prefix(part))
     }
@@ -109,6 +118,7 @@ struct Behaviour {
     issued: BTreeMap<&'static str, usize>,
     lifetime: Option<Duration>,
     fault: Option<Fault>,
+    denies_listing: bool,
 }
 
 /// A site without credentials, all of whose endpoints are the stand-in. Its directory is `HOME`.
@@ -122,6 +132,7 @@ pub struct Aws {
 pub struct Control {
     calls: Arc<watch::Sender<Vec<Call>>>,
     behaviour: Arc<Mutex<Behaviour>>,
+    holds_writes: Arc<watch::Sender<bool>>,
 }
 
 impl Aws {
@@ -233,6 +244,27 @@ impl Control {
         self.behaviour.lock().unwrap().fault = Some(Box::new(fault));
     }
 
+    /// Runs `meanwhile` while the first write to the store, and any other, is kept waiting.
+    pub async fn before_any_write<T>(
+        &self,
+        start: impl FnOnce() -> T,
+        meanwhile: impl AsyncFnOnce(),
+    ) -> T {
+        let earlier = self.calls.borrow().len();
+        self.holds_writes.send_replace(true);
+        let (started, mut calls) = (start(), self.calls.subscribe());
+        let write = calls.wait_for(|calls| calls[earlier..].iter().any(Call::is_write));
+        drop(eventually("a write", write).await);
+        meanwhile().await;
+        self.holds_writes.send_replace(false);
+        started
+    }
+
+    /// Takes `s3:ListBucket` away, without which S3 does not tell that a key is missing.
+    pub fn deny_listing(&self) {
+        self.behaviour.lock().unwrap().denies_listing = true;
+    }
+
     pub fn issue_for(&self, lifetime: Duration) {
         self.behaviour.lock().unwrap().lifetime = Some(lifetime);
     }
@@ -248,13 +280,16 @@ impl Control {
         };
         let call = Call { service, request };
         self.calls.send_modify(|calls| calls.push(call.clone()));
+        if call.is_write() {
+            drop(self.holds_writes.subscribe().wait_for(|holds| !holds).await);
+        }
         let fault = self.behaviour.lock().unwrap().fault.as_ref().and_then(|fault| fault(&call));
         Some(match service {
             _ if fault.is_some() => return fault,
             "store" if call.is_authentic() != Some(true) => {
                 s3_error(403, "SignatureDoesNotMatch", "")
             }
-            "store" => return forward(&Service::main().endpoint, &call.request).await,
+            "store" => return self.store(&call).await,
             "sts" => self.sts(&call),
             "sso" => self.sso(),
             "oidc" => {
@@ -266,6 +301,18 @@ impl Control {
             "instance" => self.instance(&call),
             _ => self.document(service),
         })
+    }
+
+    async fn store(&self, call: &Call) -> Option<Response> {
+        // An HTTP client would resolve the dot, and S3 does not.
+        let mut request = call.request.clone();
+        *request.uri_mut() = request.uri().to_string().replace("/./", "/.%2F").parse().unwrap();
+        let answer = forward(&Service::main().endpoint, &request).await?;
+        let tells = call.is_listing() || answer.status() == 404 && !call.is_write();
+        if tells && self.behaviour.lock().unwrap().denies_listing {
+            return Some(s3_error(403, "AccessDenied", "Access Denied"));
+        }
+        Some(answer)
     }
 
     fn issue(&self, service: &'static str) -> ([String; 3], DateTime) {

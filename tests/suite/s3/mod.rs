@@ -1,6 +1,6 @@
 //! What is particular to S3 and DynamoDB.
 
-mod aws;
+pub mod aws;
 pub mod faults;
 mod machines;
 mod mechanisms;

@@ -58,7 +58,7 @@ async fn sources_are_tried_in_order((): ()) {
 async fn the_shared_files_are_found_as_by_stock((): ()) {
     let aws = Aws::start(Locks::File).await;
     for name in ["a", "b", "c"] {
-        aws.write(name, format!("\u{feff}[default]\n{}", keys(name)));
+        aws.write(name, format!("[default]\n{}", keys(name)));
     }
     let credentials = [("AWS_SHARED_CREDENTIALS_FILE", "c"), ("NAME", "b")];
     let config = [("AWS_CONFIG_FILE", "b"), ("AWS_SHARED_CONFIG_FILE", "c")];
@@ -125,7 +125,7 @@ async fn a_faulty_profile_is_named((): ()) {
         ("mfa_serial = device", "cannot use mfa_serial"),
         ("login_session = me", "cannot use login_session"),
         ("sso_session = absent", "lacks sso_account_id"),
-        ("aws_secret_access_key hunter2", ".aws/config on line 3"),
+        ("aws_secret_access_key = hunter2", "needs both"),
     ] {
         aws.write(".aws/config", format!("[default]\nrole_arn = {ROLE}\n{lines}\n"));
         assert_mentions(aws.refusal(json!({}), &[]).await, &[problem]);

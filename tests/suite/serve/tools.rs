@@ -91,7 +91,10 @@ async fn http_wrapped_and_native_clients_exclude_one_another(project: Project) {
 
     let writer = replica.guest("the-writer");
     writer.lock(replica::APPLY).await.is(200);
-    assert_mentions(project.wrapped("plan").output().await.exits(1).stderr, &["held by ci@runner"]);
+    assert_mentions(
+        project.wrapped("plan").at_once().output().await.exits(1).stderr,
+        &["held by ci@runner"],
+    );
     let refusal = project.stock(APPLY).output().await.exits(1).stderr;
     assert_mentions(&refusal, &["ci@runner", "the-writer"]);
     if !project.site.is_local() {

@@ -16,6 +16,7 @@ use tflatch_tests::sites::{Site, gcs};
 
 use super::on;
 use crate::conformance::{EMPTY, at_once};
+use crate::interop::APPLY;
 
 const BOTH: Cloud = Cloud::S3(Locks::Both);
 const LIES: [(&[Condition], &str); 3] = [
@@ -28,7 +29,8 @@ const LIES: [(&[Condition], &str); 3] = [
 pub fn trials() -> Vec<Trial> {
     let everywhere = cases![
         a_store_that_ignores_a_condition_gets_no_ledger,
-        the_wrapper_then_warns_and_leaves_locking_to_stock,
+        a_wrapped_writer_is_refused_where_no_lock_excludes,
+        the_wrapper_leaves_locking_to_stock_where_that_is_sound,
         a_proof_that_is_cut_short_is_never_skipped,
         throttling_races_and_lost_replies_prove_nothing,
         a_slow_proof_spares_the_ledger_that_another_has_made,
@@ -96,7 +98,7 @@ async fn a_store_that_ignores_a_condition_gets_no_ledger(cloud: Cloud) {
     }
 }
 
-async fn the_wrapper_then_warns_and_leaves_locking_to_stock(cloud: Cloud) {
+async fn a_wrapped_writer_is_refused_where_no_lock_excludes(cloud: Cloud) {
     let (site, relay) = Relay::start(cloud).await;
     let project = Project::init(site, Tool::Terraform).await;
     relay.ignore(&[Absent, Matches]);
@@ -104,11 +106,34 @@ async fn the_wrapper_then_warns_and_leaves_locking_to_stock(cloud: Cloud) {
     assert_mentions(&strict.stderr, &["tflatch: error: conditional writes are ignored"]);
     assert_eq!(strict.stdout, "");
 
-    let plan = project.wrapped("plan").env("TFLATCH_STRICT", "0").running().await;
-    assert_mentions(&project.site.raw.native_locks("default").await[0], &[r#""Info":"""#]);
-    let warning = plan.finish().await.succeeds().stderr;
-    assert_mentions(&warning, &["falling back to stock locking: conditional writes are ignored"]);
-    assert_eq!(warning.lines().count(), 1, "{warning}");
+    let plan = project.wrapped("plan").by_default().output().await.succeeds();
+    assert_mentions(plan.stderr, &["warning: ", "conditional writes are ignored"]);
+    let apply = project.wrapped(APPLY).by_default().output().await;
+    // A lease is no conditional write.
+    if cloud == Cloud::Azure {
+        assert_mentions(apply.succeeds().stderr, &["falling back to stock locking"]);
+    } else {
+        assert_eq!(apply.stdout, "");
+        assert_mentions(apply.exits(1).stderr, &["are ignored", "pass -lock=false"]);
+        project.wrapped(APPLY).args("-lock=false").by_default().output().await.succeeds();
+    }
+    assert_nothing_is_left(&project.site).await;
+}
+
+async fn the_wrapper_leaves_locking_to_stock_where_that_is_sound(cloud: Cloud) {
+    let (site, relay) = Relay::start(cloud).await;
+    let project = Project::init(site, Tool::Terraform).await;
+    relay.ignore(&[Matches]);
+    for line in ["plan", APPLY] {
+        let run = project.wrapped(line).by_default().running().await;
+        assert_mentions(&project.site.raw.native_locks("default").await[0], &[r#""Info":"""#]);
+        let warning = run.finish().await.succeeds().stderr;
+        assert_mentions(
+            &warning,
+            &["falling back to stock locking: conditional writes are ignored"],
+        );
+        assert_eq!(warning.lines().count(), 1, "{warning}");
+    }
     assert_nothing_is_left(&project.site).await;
 }
 
@@ -293,11 +318,15 @@ async fn with_both_s3_locks_each_store_must_pass((): ()) {
             call.ignoring(ignored).forward().await
         });
         assert_refused(&share(&site).await.unwrap_err(), place);
-        assert_nothing_is_left(&site).await;
-        if !table_lies {
-            // The way out that the message gives.
-            share(&site.with("use_lockfile", false)).await.unwrap();
+        if table_lies {
+            assert_nothing_is_left(&site).await;
+            continue;
         }
+        // The table's blank stays, as a rival may be at work on it.
+        site.assert_unlocked("default").await;
+        assert_no_stand_in(&site).await;
+        // The way out that the message gives.
+        share(&site.with("use_lockfile", false)).await.unwrap();
     }
 }
 

@@ -31,7 +31,10 @@ async fn on_s3() -> tflatch_tests::sites::Site {
 }
 
 async fn is_refused(launch: Launch) {
-    assert_mentions(launch.output().await.exits(1).stderr, &["tflatch: error: cannot lock"]);
+    assert_mentions(
+        launch.at_once().output().await.exits(1).stderr,
+        &["tflatch: error: cannot lock"],
+    );
 }
 
 async fn the_directory_data_dir_and_workspace_are_the_tools(tool: Tool) {

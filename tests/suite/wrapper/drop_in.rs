@@ -26,6 +26,7 @@ pub fn trials() -> Vec<Trial> {
     ]);
     trials.extend(crate::once(cases![
         it_never_calls_itself,
+        the_doctor_says_whether_the_tool_on_path_is_wrapped,
         an_upgrade_does_not_disturb_a_run_that_waits,
         a_hold_is_inherited_only_while_it_lasts,
         what_is_handed_over_makes_no_request,
@@ -169,7 +170,14 @@ async fn a_hold_is_inherited_only_while_it_lasts((): ()) {
         .stdout;
     let lock = project.site.state("other").await.lock_exclusive(&at_once()).await.unwrap();
     assert_mentions(
-        project.wrapped("plan").env("TFLATCH_HOLDS", ended).output().await.exits(1).stderr,
+        project
+            .wrapped("plan")
+            .env("TFLATCH_HOLDS", ended)
+            .at_once()
+            .output()
+            .await
+            .exits(1)
+            .stderr,
         &["cannot lock"],
     );
     lock.release().await.unwrap();
@@ -293,8 +301,9 @@ async fn errors_are_diagnostics_in_a_json_stream(tool: Tool) {
 
     let state = project.site.state("default").await;
     let plan = project.wrapped("plan -json").running().await;
-    let refused =
-        last_line(project.wrapped(APPLY).env("TF_CLI_ARGS_apply", "-json").output().await);
+    let refused = last_line(
+        project.wrapped(APPLY).env("TF_CLI_ARGS_apply", "-json").at_once().output().await,
+    );
     state.force_unlock_all(&state.locks().await.unwrap()).await.unwrap();
     let lost = last_line(plan.finish().await);
     let misconfigured =
@@ -310,5 +319,24 @@ async fn errors_are_diagnostics_in_a_json_stream(tool: Tool) {
         );
         assert!(["@level", "@module", "type"].iter().all(|key| ours[key] == theirs[key]), "{ours}");
         assert_mentions(&ours["diagnostic"]["summary"], &[summary]);
+    }
+}
+
+async fn the_doctor_says_whether_the_tool_on_path_is_wrapped((): ()) {
+    let project = Project::new(local::site().await, Tool::Tofu);
+    let (linked, real) = (install_link(&project), Tool::Tofu.path());
+    let real = real.parent().unwrap().display();
+    let script = format!("exec '{}' tofu \"$@\"", tflatch_path().display());
+    project.site.script("scripts/tofu", &script);
+    for (path, verdict, detail) in [
+        (linked.clone(), "pass", "`tofu` is wrapped"),
+        (format!("{}:{real}", project.path("scripts").display()), "pass", "`tofu` is wrapped"),
+        (format!("{real}:{linked}"), "warn", "comes before"),
+        (real.to_string(), "warn", "`tofu` is not wrapped"),
+    ] {
+        let report = project.tflatch("doctor --json").env("PATH", path).output().await;
+        let check = report.succeeds().json()["checks"][0].take();
+        assert_eq!([&check["name"], &check["verdict"]], ["wrapper", verdict], "{check}");
+        assert_mentions(&check["detail"], &[detail]);
     }
 }

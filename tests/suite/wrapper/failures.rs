@@ -15,7 +15,7 @@ pub fn trials() -> Vec<Trial> {
         a_damaged_ledger_means_stock_locking_unless_strict,
         being_locked_out_is_no_reason_to_fall_back,
         a_run_never_follows_a_switch_of_workspace,
-        settings_that_lock_nothing_get_a_warning,
+        settings_that_lock_nothing_get_a_warning_or_if_strict_an_error,
         a_paused_plan_fails_once_an_apply_has_passed_it,
     ]);
     trials.extend(crate::once(cases![a_wrong_variable_is_named, a_missing_tool_is_named]));
@@ -40,7 +40,7 @@ async fn a_damaged_ledger_means_stock_locking_unless_strict(tool: Tool) {
 async fn being_locked_out_is_no_reason_to_fall_back(tool: Tool) {
     let project = Project::init(local::site().await, tool).await;
     let plan = project.wrapped("plan").running().await;
-    let refusal = project.wrapped(APPLY).env("TFLATCH_STRICT", "0").output().await.exits(1);
+    let refusal = project.wrapped(APPLY).by_default().at_once().output().await.exits(1);
     assert!(refusal.stderr.starts_with("tflatch: error: cannot lock") && refusal.stdout.is_empty());
     plan.finish().await.succeeds();
 
@@ -64,11 +64,13 @@ async fn a_run_never_follows_a_switch_of_workspace(tool: Tool) {
     project.site.assert_unlocked("default").await;
 }
 
-async fn settings_that_lock_nothing_get_a_warning(tool: Tool) {
+async fn settings_that_lock_nothing_get_a_warning_or_if_strict_an_error(tool: Tool) {
     let project =
         Project::init(s3::site(s3::Service::main(), s3::Locks::Neither).await, tool).await;
     for line in ["plan", APPLY] {
-        let warning = project.wrapped(line).output().await.succeeds().stderr;
+        let strict = project.wrapped(line).output().await.exits(1);
+        assert!(strict.stderr.contains("tflatch: error:") && strict.stdout.is_empty(), "{strict}");
+        let warning = project.wrapped(line).by_default().output().await.succeeds().stderr;
         assert_mentions(warning, &["warning: nothing is locked", "use_lockfile", "dynamodb_table"]);
     }
     assert_eq!(project.site.raw.ledger("default").await, None);
@@ -76,11 +78,12 @@ async fn settings_that_lock_nothing_get_a_warning(tool: Tool) {
 
 async fn a_paused_plan_fails_once_an_apply_has_passed_it(tool: Tool) {
     let project = Project::init(s3::site(s3::Service::main(), s3::Locks::Both).await, tool).await;
-    let plan = project.wrapped("plan").env("TFLATCH_LEASE", "2s").running().await;
+    let plan = project.wrapped("plan -out=saved").env("TFLATCH_LEASE", "2s").running().await;
     plan.signal_group(Signal::SIGSTOP);
     project.wrapped(PATIENT_APPLY).output().await.succeeds();
     plan.signal_group(Signal::SIGCONT);
     assert_mentions(plan.finish().await.exits(1).stderr, &["lost the lock", "lease ran out"]);
+    assert!(!project.path("saved").exists());
     project.site.assert_unlocked("default").await;
 }
 

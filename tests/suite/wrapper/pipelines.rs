@@ -118,7 +118,7 @@ async fn a_holder_names_its_ci_job((): ()) {
     for line in ["plan", APPLY] {
         let run = project.wrapped(line).env("CI_JOB_URL", URL).running().await;
         assert_mentions(project.tflatch("locks").output().await.succeeds().stdout, &[URL]);
-        assert_mentions(project.wrapped(APPLY).output().await.exits(1).stderr, &[URL]);
+        assert_mentions(project.wrapped(APPLY).at_once().output().await.exits(1).stderr, &[URL]);
         run.finish().await.succeeds();
     }
 }
@@ -159,7 +159,7 @@ async fn terragrunt_shares_and_queues(tool: Tool) {
             Launch::new(required_variable("TFLATCH_TEST_TERRAGRUNT").as_ref(), &project.site);
         let launch =
             launch.tool_on_path(tool).env("TG_TF_PATH", project.path("bin").join(tool.name()));
-        launch.env("TG_NON_INTERACTIVE", "true").env("TG_NO_TIPS", "true").args(line)
+        launch.by_default().env("TG_NON_INTERACTIVE", "true").env("TG_NO_TIPS", "true").args(line)
     };
     terragrunt("run --all --working-dir live -- apply").output().await.succeeds();
     let app: Value = serde_json::from_slice(&project.site.raw.state("app").await.unwrap()).unwrap();
@@ -167,7 +167,7 @@ async fn terragrunt_shares_and_queues(tool: Tool) {
 
     let reader = project.site.state("app").await.lock_shared(&at_once()).await.unwrap();
     terragrunt("run --all --working-dir live -- plan").output().await.succeeds();
-    let apply = terragrunt("run --all --working-dir live -- apply -lock-timeout=2m").spawn();
+    let apply = terragrunt("run --all --working-dir live -- apply").spawn();
     assert_mentions(apply.reports("place 1").await, &["/app/"]);
     reader.release().await.unwrap();
     apply.finish().await.succeeds();
@@ -177,7 +177,7 @@ async fn terragrunt_shares_and_queues(tool: Tool) {
 }
 
 async fn old_terraform_works(site: impl AsyncFn() -> Site) {
-    let project = async || Project::init(site().await, Tool::OldTerraform).await;
+    let project = async || Project::init(site().await, Tool::Terraform1_5).await;
     interop::plans_share_and_an_apply_waits_its_turn(project().await).await;
     interop::eight_plans_at_once_all_succeed(project().await).await;
     interop::plans_keep_stock_out(project().await).await;
@@ -187,17 +187,9 @@ async fn old_terraform_works(site: impl AsyncFn() -> Site) {
 
 async fn old_terraform_works_on_local((): ()) {
     old_terraform_works(local::site).await;
-    a_saved_plan_queues_on_the_backend_inside_it(Tool::OldTerraform).await;
+    a_saved_plan_queues_on_the_backend_inside_it(Tool::Terraform1_5).await;
 }
 
 async fn old_terraform_works_on_s3((): ()) {
-    old_terraform_works(async || {
-        let mut site = s3::site(s3::Service::main(), s3::Locks::Table).await;
-        let endpoints = site.settings["endpoints"].take();
-        let newer = ["endpoints", "use_lockfile", "use_path_style", "skip_requesting_account_id"];
-        site.settings.retain(|name, _| !newer.contains(&name.as_str()));
-        let site = site.with("endpoint", endpoints["s3"].clone()).with("force_path_style", true);
-        site.with("dynamodb_endpoint", endpoints["dynamodb"].clone())
-    })
-    .await;
+    old_terraform_works(|| s3::site(s3::Service::main(), s3::Locks::Table)).await;
 }

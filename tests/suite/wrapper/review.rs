@@ -25,6 +25,7 @@ pub fn trials() -> Vec<Trial> {
         an_ephemeral_variable_reaches_both_steps,
         only_an_apply_that_would_ask_is_reviewed,
         no_path_leaves_the_plan_behind,
+        a_pipe_is_read_once_and_a_variable_stays_out_of_the_arguments,
     ]));
     trials.extend(crate::once(cases![
         a_script_that_hides_the_plans_status_gets_nothing_applied_unasked,
@@ -190,4 +191,22 @@ async fn a_review_can_fall_back_to_stock_locking((): ()) {
         reviewed(&project, "apply").env("TFLATCH_STRICT", "0").fed("yes\n").await.succeeds();
     assert_mentions(output.stderr, &["falling back", "goes ahead"]);
     assert_eq!(value(&project).await, "one");
+}
+
+async fn a_pipe_is_read_once_and_a_variable_stays_out_of_the_arguments(tool: Tool) {
+    let project = Project::init(local::site().await, tool).await;
+    let pipe = project.path("piped.tfvars.json");
+    nix::unistd::mkfifo(&pipe, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    let writer = tokio::task::spawn_blocking(|| fs::write(pipe, r#"{"value":"piped"}"#));
+    reviewed(&project, "apply -var-file=piped.tfvars.json").fed("yes\n").await.succeeds();
+    writer.await.unwrap().unwrap();
+    assert_eq!(value(&project).await, "piped");
+
+    let script = format!("echo \"$@\" >>arguments; exec '{}' \"$@\"", tool.path().display());
+    let apply = reviewed(&project, "apply").env("TF_CLI_ARGS_apply", "-var 'value=hunter2 b'");
+    let variable = format!("TFLATCH_{}", tool.name().to_uppercase());
+    apply.env(&variable, project.site.script("spy", &script)).fed("yes\n").await.succeeds();
+    assert_eq!(value(&project).await, "hunter2 b");
+    let arguments = fs::read_to_string(project.path("arguments")).unwrap();
+    assert!(arguments.contains("apply") && !arguments.contains("hunter2"), "{arguments}");
 }

@@ -216,7 +216,7 @@ async fn a_wait_for_a_silent_store_ends_at_the_first_interrupt((): ()) {
     let plan = project.wrapped("plan").env("TF_WORKSPACE", "named").spawn();
     eventually("the first request", silent.reached()).await;
     plan.signal(Signal::SIGINT);
-    assert_mentions(plan.finish().await.exits(1).stderr, &["error: interrupted"]);
+    assert_mentions(plan.finish().await.exits(1).stderr, &["error: ", "interrupted while waiting"]);
 }
 
 async fn the_lease_is_renewed_while_the_tool_shuts_down((): ()) {

@@ -1,0 +1,150 @@
+//! Each case plays one scenario unwrapped and wrapped, with every release, and compares what came of it.
+
+mod changes;
+mod commands;
+mod credentials;
+mod keys;
+mod seeded;
+
+use std::collections::BTreeSet;
+
+use libtest_mimic::Trial;
+use serde_json::Value;
+use tflatch_tests::process::Output;
+use tflatch_tests::project::{Launch, Project, Tool};
+use tflatch_tests::proxy::Proxy;
+use tflatch_tests::server::Server;
+use tflatch_tests::sites::s3::Locks;
+
+use crate::s3::aws::{Aws, Call, Control};
+
+pub fn trials() -> Vec<Trial> {
+    let modules = [changes::trials, commands::trials, credentials::trials, keys::trials];
+    modules.into_iter().flat_map(|trials| trials()).collect()
+}
+
+/// A directory on a stand-in for AWS, in which the tool is always wrapped or never.
+struct Stage {
+    project: Project,
+    control: Control,
+    is_wrapped: bool,
+    /// What makes this stage's keys its own.
+    root: String,
+    _servers: (Server, Proxy),
+}
+
+/// What came of one command.
+#[derive(Debug, PartialEq)]
+struct Outcome {
+    status: Option<i32>,
+    /// Each key that signed a request to the store or for a role, and the role.
+    signers: BTreeSet<String>,
+    /// The objects and items that were written or deleted, other than tflatch's own.
+    touched: BTreeSet<String>,
+    /// The outputs and the resources of each state that was stored, as it was stored last.
+    applied: BTreeSet<String>,
+}
+
+impl Stage {
+    /// An unwrapped one and a wrapped one. `prepare` may change their settings.
+    async fn pair(tool: Tool, locks: Locks, prepare: impl Fn(&mut Self)) -> [Self; 2] {
+        let mut stages = [Self::new(tool, locks, false).await, Self::new(tool, locks, true).await];
+        for stage in &mut stages {
+            prepare(stage);
+            stage.project.write_backend();
+            stage.run("init").output().await.succeeds();
+        }
+        stages
+    }
+
+    async fn new(tool: Tool, locks: Locks, is_wrapped: bool) -> Self {
+        let Aws { mut site, control, server } = Aws::signed_in(locks).await;
+        // Whatever goes to one of AWS's own hosts ends at the stand-in too.
+        let handler = control.clone();
+        let proxy = Proxy::start(move |request| handler.clone().handle(request)).await;
+        site.environment.extend(proxy.environment());
+        let root = site.settings["key"].as_str().unwrap().split('/').next().unwrap().to_owned();
+        Self {
+            project: Project::new(site, tool),
+            control,
+            is_wrapped,
+            root,
+            _servers: (server, proxy),
+        }
+    }
+
+    fn set(&mut self, name: &str, value: impl Into<Value>) {
+        self.project.site.settings.insert(name.to_owned(), value.into());
+    }
+
+    /// A wrapped run is strict, so that tflatch cannot match the tool by stepping aside.
+    fn run(&self, line: &str) -> Launch {
+        self.control.forget();
+        if self.is_wrapped { self.project.wrapped(line) } else { self.project.stock(line) }
+    }
+
+    /// For the command that was run last.
+    fn outcome(&self, output: &Output) -> Outcome {
+        let (store, roles) = (self.control.calls("store"), self.control.calls("sts"));
+        let roles = roles.iter().filter_map(|call| {
+            Some(format!("{} as {}", signer(call), call.form().get("RoleArn")?))
+        });
+        let name = |call: &Call| target(call).replace(&self.root, "ROOT");
+        let writes =
+            || store.iter().filter(|call| call.is_write() && !name(call).contains("tflatch\""));
+        let mut applied = std::collections::BTreeMap::new();
+        applied.extend(writes().filter_map(|call| Some((name(call), summary(call)?))));
+        Outcome {
+            status: output.status.code(),
+            signers: store.iter().map(signer).chain(roles).collect(),
+            touched: writes().map(name).filter(|name| !name.contains(".tflatch")).collect(),
+            applied: applied.iter().map(|(name, state)| format!("{name}: {state}")).collect(),
+        }
+    }
+}
+
+/// Without the number that tells one session from the next.
+fn signer(call: &Call) -> String {
+    let key = call.key().unwrap_or("nobody");
+    let key = if key.starts_with("temp-") { key.trim_end_matches(char::is_numeric) } else { key };
+    key.to_owned()
+}
+
+fn target(call: &Call) -> String {
+    if call.header("x-amz-target").is_none() {
+        return call.path();
+    }
+    let body: Value = serde_json::from_slice(call.request.body()).unwrap();
+    let item = body.get("Key").unwrap_or(&body["Item"]);
+    format!("{} {}", body["TableName"], item["LockID"]["S"])
+}
+
+fn summary(call: &Call) -> Option<String> {
+    let state: Value = serde_json::from_slice(call.request.body()).ok()?;
+    let resources = state.get("resources")?.as_array()?.iter().map(|resource| {
+        format!("{}{}{}", resource["module"], resource["name"], resource["instances"][0]["status"])
+    });
+    Some(format!("{} {:?}", state["outputs"], resources.collect::<Vec<_>>()))
+}
+
+/// Plays a step on both stages.
+async fn play(stages: &[Stage; 2], step: impl AsyncFn(&Stage) -> Output) -> [(Outcome, Output); 2] {
+    let on = async |stage| {
+        let output = step(stage).await;
+        (stage.outcome(&output), output)
+    };
+    tokio::join!(on(&stages[0]), on(&stages[1])).into()
+}
+
+/// Like [`play`], and the same must come of it. Gives that, and the wrapped run's output.
+async fn compare(stages: &[Stage; 2], step: impl AsyncFn(&Stage) -> Output) -> (Outcome, Output) {
+    let [(expected, stock), (found, wrapped)] = play(stages, step).await;
+    assert_eq!(found, expected, "\n{wrapped}\n{stock}");
+    (found, wrapped)
+}
+
+/// Compares a command that must succeed.
+async fn succeeds(stages: &[Stage; 2], line: &str) -> (Outcome, Output) {
+    let (outcome, output) = compare(stages, async |stage| stage.run(line).output().await).await;
+    (outcome, output.succeeds())
+}
