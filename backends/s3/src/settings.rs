@@ -12,9 +12,9 @@ use crate::profile::Profiles;
 use crate::protection::{Protection, Tags};
 use crate::sign_in::{Accounts, Source};
 
-/// How often stock repeats a request, and the most that it pauses before each time.
+/// How often stock sends a request. Its pauses double from two seconds at most, up to the longest.
 const DEFAULT_RETRIES: u64 = 5;
-const LONGEST_BACKOFF: Duration = Duration::from_secs(20);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
 
 /// Every setting of the s3 backend.
 pub const SETTINGS: Catalog = Catalog {
@@ -80,8 +80,9 @@ impl S3Settings {
         let bucket = settings.required("bucket", &[])?;
         let layout = layout(&settings)?;
         let retries = settings.number("max_retries", &[])?.unwrap_or(DEFAULT_RETRIES);
-        let stock_retry_budget =
-            LONGEST_BACKOFF.saturating_mul(retries.try_into().unwrap_or(u32::MAX));
+        let retries = retries.try_into().unwrap_or(u32::MAX);
+        let stock_retry_budget = Duration::from_secs(2_u64.saturating_pow(retries))
+            .min(LONGEST_BACKOFF.saturating_mul(retries));
         let table = settings.string("dynamodb_table", &[])?;
         let use_lockfile = settings.flag("use_lockfile", &[])?.unwrap_or(false);
         let (protection, tags) = (Protection::read(&settings)?, Tags::read(&settings)?);

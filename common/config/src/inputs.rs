@@ -81,7 +81,7 @@ impl Inputs {
             return Ok(());
         };
         let path = path.strip_prefix(".").unwrap_or(path).display();
-        Err(Error::new(ErrorKind::Conflict, "nothing was applied")
+        Err(Error::new(ErrorKind::Conflict, "nothing was applied or saved")
             .because(format!("{path} was {how} while this run waited for the lock"))
             .with_hint("Check that the files are now as you want them, and run it again."))
     }

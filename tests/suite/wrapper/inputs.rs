@@ -45,7 +45,7 @@ async fn every_file_that_decides_is_watched((): ()) {
     project.stock("init").output().await.succeeds();
     let edit = |name: &'static str| move |project: &Project| project.write(name, "# edited");
     let remove = |project: &Project| fs::remove_file(project.path("extra.tf")).unwrap();
-    let changes: [(&str, &str, &dyn Fn(&Project)); 8] = [
+    let changes: [(&str, &str, &dyn Fn(&Project)); 9] = [
         (APPLY, "extra.tf was removed", &remove),
         (APPLY, "linked.auto.tfvars was changed", &edit("target")),
         (APPLY, "modules/child/more.tofu was added", &edit("modules/child/more.tofu")),
@@ -57,16 +57,17 @@ async fn every_file_that_decides_is_watched((): ()) {
         ),
         // Whoever answers through a pipe has not seen the plan.
         ("apply", "terraform.tfvars was added", &edit("terraform.tfvars")),
+        ("plan -out=saved", "b.auto.tfvars was added", &edit("b.auto.tfvars")),
         ("import terraform_data.value id", "a.tf was added", &edit("a.tf")),
         ("state push next.json", "next.json was added", &edit("next.json")),
     ];
     let state = project.site.state("default").await;
     for (line, complaint, change) in changes {
-        let reader = state.lock_shared(&at_once()).await.unwrap();
+        let holder = state.lock_exclusive(&at_once()).await.unwrap();
         let run = project.wrapped(line).by_default().spawn();
         run.reports("place 1").await;
         change(&project);
-        reader.release().await.unwrap();
+        holder.release().await.unwrap();
         let refusal = run.finish().await.exits(1);
         assert_mentions(&refusal.stderr, &[complaint]);
         assert_eq!(refusal.stdout, "");

@@ -57,7 +57,10 @@ fn advice(holder: Option<&Participant>, parts: &Parts, options: &LockOptions) ->
     if holder.is_lasting() {
         let when = holder.age.map(|age| format!(" {} ago", format_duration(age)));
         let (who, when) = (&holder.who, when.unwrap_or_default());
-        format!("{who} locked it on purpose{when}. Ask them when it will be free, or wait {WAIT}.")
+        let locks = commands.locks(workspace);
+        format!(
+            "{who} locked it on purpose{when}. Ask them, or wait {WAIT}. To see whether it still stands: {locks}"
+        )
     } else if !can_last(parts) {
         format!("The process that holds it is alive. Wait {WAIT}, or end that process.")
     } else if holder.id.is_none() {

@@ -222,6 +222,10 @@ impl Invocation {
             "apply" | "destroy" | "refresh" | "import" => {
                 configuration(&["var-file", "target-file", "exclude-file"])
             }
+            // What it saves will be applied without asking.
+            "plan" if self.flags.has("out") => {
+                configuration(&["var-file", "target-file", "exclude-file"])
+            }
             "init" => configuration(&["var-file", "backend-config"]),
             "state push" => Selection { named: operands().collect(), ..Selection::default() },
             "workspace new" | "env new" => {
