@@ -146,9 +146,9 @@ impl Terraform {
     async fn write(&self, counter: u64) -> Outcome {
         let state = encode_state(counter, self.machine.index);
         let body = move || stream::iter([Ok(state.clone())]);
-        let md5 = Payload::collect(body()).await.unwrap().md5();
+        let payload = Payload::collect(body()).await.unwrap();
         let written = self.as_guest(|desk, guest| {
-            let upload = Upload::receive(body(), Some(md5));
+            let upload = Upload::check(payload.clone(), Some(payload.md5()));
             async move { desk.write(&guest, upload.await?).await }
         });
         written.await.map(drop)

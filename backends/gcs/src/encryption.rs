@@ -26,7 +26,8 @@ impl Encryption {
             (None, None) => Ok(Self::BucketDefault),
             (None, Some(name)) => Ok(Self::Kms(name)),
             (Some(key), None) => {
-                let key = std::fs::read_to_string(settings.path(&key)).unwrap_or(key);
+                let key =
+                    std::fs::read(settings.path(&key)).map_or(key, tflatch_backend::text::decode);
                 key_headers(&key).map(Self::Customer).ok_or_else(|| {
                     let problem = "must be 32 bytes in base64, or a readable file that holds them";
                     settings

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
-use tflatch_backend::adapter::{Body, Payload, Stat, StateObject, Written};
+use tflatch_backend::adapter::{Body, Payload, Stat, StateObject, Written, is_whole_state};
 use tflatch_backend::{LockId, Result, Version};
 use tokio::fs::{self, File};
 use tokio::io::AsyncWriteExt;
@@ -38,7 +38,10 @@ impl StateFile {
 
     /// The backup is as private as the state.
     async fn save_backup(&self, old: &Payload) -> io::Result<()> {
-        let draft = tempfile::NamedTempFile::new_in(folder_of(&self.path))?.into_temp_path();
+        // A kill can leave it behind, so it is named to be ignored like a state.
+        let mut builder = tempfile::Builder::new();
+        let draft =
+            builder.prefix(".draft.tfstate.").tempfile_in(folder_of(&self.path))?.into_temp_path();
         overwrite(&draft, old).await?;
         fs::set_permissions(&draft, fs::metadata(&self.path).await?.permissions()).await?;
         Ok(draft.persist(self.backup())?)
@@ -75,7 +78,10 @@ impl StateObject for StateFile {
             return Ok(Written::Rejected);
         }
         let old = old.filter(|old| old.size() > 0);
-        if let Some(old) = &old {
+        // If it is torn, the backup is the only good copy.
+        if let Some(old) = &old
+            && is_whole_state(old).await?
+        {
             self.save_backup(old)
                 .await
                 .map_err(|cause| failure("write", &self.backup(), &cause))?;

@@ -43,6 +43,10 @@ pub trait Backend: MultiState {
     /// A handle on a workspace's state. Makes no request and creates nothing.
     fn state(&self, workspace: &str) -> Result<State>;
 
+    /// Like [`state`](Self::state), but also for a name that stock no longer creates.
+    #[doc(hidden)]
+    fn state_to_delete(&self, workspace: &str) -> Result<State>;
+
     /// What a person should know about the settings, such as that they lock nothing.
     fn warnings(&self) -> &[String];
 }
@@ -98,7 +102,7 @@ impl<A: Adapter> MultiState for Arc<A> {
     }
 
     async fn delete_workspace(&self, name: &str, what: Deletion, lock: &LockOptions) -> Result<()> {
-        self.state(name)?.delete(what, lock).await
+        self.state_to_delete(name)?.delete(what, lock).await
     }
 }
 
@@ -106,6 +110,10 @@ impl<A: Adapter> MultiState for Arc<A> {
 impl<A: Adapter> Backend for Arc<A> {
     fn state(&self, workspace: &str) -> Result<State> {
         Ok(State::new(self.clone(), Workspace::new(workspace)?))
+    }
+
+    fn state_to_delete(&self, workspace: &str) -> Result<State> {
+        Ok(State::new(self.clone(), Workspace::already_stored(workspace)?))
     }
 
     fn warnings(&self) -> &[String] {

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::pin::pin;
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use md5::{Digest, Md5};
 use tokio::io::AsyncRead;
-use tokio_util::io::ReaderStream;
+use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 
 use crate::adapter::Body;
 use crate::state::TransferObserver;
@@ -20,6 +21,7 @@ use crate::{Error, ErrorKind, Result};
 const MAX_STATE_BYTES: u64 = 4 << 30;
 /// Larger states go to a temporary file, which has no name and so cannot be left behind.
 const MAX_IN_MEMORY: usize = 4 << 20;
+const MAX_SPOOLED_IN_MEMORY: usize = 16 << 10;
 const CHUNK_BYTES: u64 = 1 << 20;
 
 /// State bytes of known length and digest. Cloning is cheap.
@@ -40,10 +42,19 @@ enum Storage {
 impl Payload {
     /// Takes in a whole stream, in bounded memory.
     pub async fn collect(source: impl Stream<Item = Result<Bytes>>) -> Result<Self> {
-        Self::collect_up_to(MAX_STATE_BYTES, source).await
+        Self::collect_up_to(MAX_STATE_BYTES, MAX_IN_MEMORY, source).await
     }
 
-    async fn collect_up_to(limit: u64, source: impl Stream<Item = Result<Bytes>>) -> Result<Self> {
+    /// For one of many at once: all but the smallest go to a temporary file.
+    pub async fn spool(source: impl Stream<Item = Result<Bytes>>) -> Result<Self> {
+        Self::collect_up_to(MAX_STATE_BYTES, MAX_SPOOLED_IN_MEMORY, source).await
+    }
+
+    async fn collect_up_to(
+        limit: u64,
+        in_memory: usize,
+        source: impl Stream<Item = Result<Bytes>>,
+    ) -> Result<Self> {
         let mut source = pin!(source);
         let (mut hasher, mut size, mut buffer, mut file) = (Md5::new(), 0, Vec::new(), None);
         while let Some(chunk) = source.try_next().await? {
@@ -53,7 +64,7 @@ impl Payload {
             }
             hasher.update(&chunk);
             buffer.extend_from_slice(&chunk);
-            if buffer.len() > MAX_IN_MEMORY {
+            if buffer.len() > in_memory {
                 file = Some(spill(file, std::mem::take(&mut buffer), size).await?);
             }
         }
@@ -117,13 +128,27 @@ impl Payload {
 
     /// All of it, in pieces of `part_size` bytes and a last one that may be shorter.
     pub fn parts(&self, part_size: u64) -> Body {
-        let payload = self.clone();
-        let offsets = (0..self.size.div_ceil(part_size)).map(move |part| part * part_size);
-        let read = move |offset| {
+        self.pieces(0..self.size, part_size)
+    }
+
+    /// Some of it.
+    pub(crate) fn span(&self, span: Range<u64>) -> Body {
+        self.pieces(span, CHUNK_BYTES)
+    }
+
+    fn pieces(&self, span: Range<u64>, size: u64) -> Body {
+        let (payload, end) = (self.clone(), span.end);
+        let read = move |offset: u64| {
             let payload = payload.clone();
-            async move { payload.slice(offset, part_size).await }
+            async move { payload.slice(offset, size.min(end - offset)).await }
         };
-        stream::iter(offsets).then(read).boxed()
+        stream::iter(span.step_by(size as usize)).then(read).boxed()
+    }
+
+    /// All of it, for a thread that may block.
+    pub(crate) fn reader(&self) -> impl io::Read + Send + use<> {
+        let source = SyncIoBridge::new(StreamReader::new(self.body().map_err(io::Error::other)));
+        io::BufReader::with_capacity(1 << 16, source)
     }
 
     /// All of it, in pieces of a convenient size.
@@ -165,7 +190,8 @@ mod tests {
     async fn an_endless_source_is_refused_at_the_limit() {
         for limit in [1000, 3 * MAX_IN_MEMORY as u64] {
             let endless = stream::repeat(Ok(Bytes::from(vec![0; 4000])));
-            let error = Payload::collect_up_to(limit, endless).await.map(drop).unwrap_err();
+            let error =
+                Payload::collect_up_to(limit, MAX_IN_MEMORY, endless).await.map(drop).unwrap_err();
             assert_eq!(error.kind(), ErrorKind::Unsupported);
         }
     }

@@ -6,6 +6,11 @@ use std::time::Duration;
 /// How a log line gives a command to Azure Pipelines, GitHub Actions or TeamCity, after `##`.
 const CI_COMMANDS: [&str; 3] = ["vso[", "[", "teamcity["];
 
+/// The text of a file, which is UTF-8 unless a byte-order mark says otherwise.
+pub fn decode(bytes: impl AsRef<[u8]>) -> String {
+    encoding_rs::UTF_8.decode(bytes.as_ref()).0.into_owned()
+}
+
 /// Whether the character could move a terminal's cursor or reorder its line.
 pub fn needs_escape(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')

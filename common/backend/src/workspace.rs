@@ -33,6 +33,15 @@ impl Workspace {
         Ok(Self(name.to_owned()))
     }
 
+    /// For one that may have been made before stock checked names. It still cannot escape its prefix.
+    pub(crate) fn already_stored(name: &str) -> Result<Self> {
+        let is_segment = !matches!(name, "" | "." | "..") && !name.contains(['/', '\\']);
+        match is_segment && name.len() <= MAX_NAME_BYTES && !name.contains(char::is_control) {
+            true => Ok(Self(name.to_owned())),
+            false => Self::new(name),
+        }
+    }
+
     /// The name.
     pub fn as_str(&self) -> &str {
         &self.0

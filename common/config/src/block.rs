@@ -26,8 +26,8 @@ pub(crate) struct Block {
 pub(crate) struct Attribute {
     pub(crate) name: String,
     pub(crate) line: usize,
-    /// `None` if only `init` can work it out.
-    pub(crate) value: Option<Value>,
+    /// Or, if it is no constant, the expression as a template.
+    pub(crate) value: Result<Value, String>,
 }
 
 /// A backend's type and settings.
@@ -35,6 +35,10 @@ pub(crate) struct Declaration {
     pub(crate) kind: String,
     /// An error stands for a setting that cannot be used unless something overrides it.
     pub(crate) settings: BTreeMap<String, Result<Value>>,
+    /// For those settings that are expressions, as templates.
+    pub(crate) expressions: BTreeMap<String, String>,
+    /// In init's cache: the tool's hash of the block.
+    pub(crate) hash: Option<u64>,
     /// Where it is written.
     pub(crate) file: PathBuf,
     pub(crate) line: usize,
@@ -44,15 +48,26 @@ pub(crate) struct Declaration {
 impl Declaration {
     pub(crate) fn new(block: Block, file: &Path) -> Result<Self> {
         let Block { kind, line, attributes } = block;
+        let expression = |set: &Attribute| Some((set.name.clone(), set.value.clone().err()?));
+        let expressions = attributes.iter().filter_map(expression).collect();
         let settings = settings(attributes, file)?;
-        Ok(Self { kind, settings, file: file.to_owned(), line, tool: Tool::default() })
+        Ok(Self {
+            kind,
+            settings,
+            expressions,
+            hash: None,
+            file: file.to_owned(),
+            line,
+            tool: Tool::default(),
+        })
     }
 
     /// A backend as the tool recorded it, in its cache or in a plan.
     pub(crate) fn recorded(kind: String, settings: Map<String, Value>, file: &Path) -> Self {
         let tool = crate::tool::that_recorded(&kind, &settings);
         let settings = settings.into_iter().map(|(name, value)| (name, Ok(normalized(value))));
-        Self { kind, settings: settings.collect(), file: file.to_owned(), line: 1, tool }
+        let (settings, expressions) = (settings.collect(), BTreeMap::new());
+        Self { kind, settings, expressions, hash: None, file: file.to_owned(), line: 1, tool }
     }
 
     /// `file:line`.
@@ -61,7 +76,10 @@ impl Declaration {
     }
 
     /// Applies `-backend-config` arguments: files, or `name=value`.
-    pub(crate) fn apply(&mut self, overrides: &[String], directory: &Path) -> Result<()> {
+    ///
+    /// Gives the names that they have set.
+    pub(crate) fn apply(&mut self, overrides: &[String], directory: &Path) -> Result<Vec<String>> {
+        let mut given = BTreeMap::new();
         // An empty argument discards those before it.
         for argument in overrides.rsplit(String::is_empty).next().unwrap_or_default() {
             match argument.split_once('=') {
@@ -70,12 +88,14 @@ impl Declaration {
                     return Err(dotted(object, member));
                 }
                 Some((name, text)) => {
-                    self.settings.insert(name.to_owned(), Ok(normalized(typed_value(name, text)?)));
+                    given.insert(name.to_owned(), Ok(normalized(typed_value(name, text)?)));
                 }
-                None => self.settings.extend(settings_file(&directory.join(argument))?),
+                None => given.extend(settings_file(&directory.join(argument))?),
             }
         }
-        Ok(())
+        let names = given.keys().cloned().collect();
+        self.settings.extend(given);
+        Ok(names)
     }
 
     pub(crate) fn into_config(self) -> Result<BackendConfig> {
@@ -137,12 +157,12 @@ fn settings(attributes: Vec<Attribute>, file: &Path) -> Result<BTreeMap<String, 
             Error::new(ErrorKind::Invalid, format!("{}:{line}: \"{name}\" {what}", file.display()))
         };
         let value = match value {
-            None => Err(problem("is an expression that only `init` can resolve")
+            Err(_) => Err(problem("is an expression that only `init` can resolve")
                 .with_hint(format!("Run `init` first, or pass --backend-config {name}=VALUE."))),
-            Some(value) if value.to_string().contains(char::REPLACEMENT_CHARACTER) => {
+            Ok(value) if value.to_string().contains(char::REPLACEMENT_CHARACTER) => {
                 Err(problem("is not UTF-8").with_hint("Save the file as UTF-8."))
             }
-            Some(value) => Ok(normalized(value)),
+            Ok(value) => Ok(normalized(value)),
         };
         if settings.contains_key(&name) {
             return Err(problem("is set twice").with_hint("Remove one of the two."));

@@ -24,6 +24,7 @@ struct Backend {
     kind: String,
     #[serde(default)]
     config: Settings,
+    hash: Option<u64>,
 }
 
 pub(crate) fn read(path: &Path) -> Result<Option<Declaration>> {
@@ -43,9 +44,15 @@ pub(crate) fn read(path: &Path) -> Result<Option<Declaration>> {
             .because(format!("it has format {}, not {FORMAT}", cache.version))
             .with_hint("Run `init` again, or upgrade tflatch."));
     }
-    let state_store = cache
-        .state_store
-        .map(|_| Backend { kind: "state_store".into(), config: Settings::default() });
+    let state_store = cache.state_store.map(|_| Backend {
+        kind: "state_store".into(),
+        config: Settings::default(),
+        hash: None,
+    });
     let backend = state_store.or(cache.backend).filter(|backend| !backend.kind.is_empty());
-    Ok(backend.map(|backend| Declaration::recorded(backend.kind, backend.config.0, path)))
+    Ok(backend.map(|backend| {
+        let mut recorded = Declaration::recorded(backend.kind, backend.config.0, path);
+        recorded.hash = backend.hash;
+        recorded
+    }))
 }

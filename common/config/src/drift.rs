@@ -1,59 +1,127 @@
-//! Whether the backend block still says what `init` cached.
+//! Whether the tool would call what `init` cached out of date.
 //!
-//! The cache's own hash is internal to each tool, so values are compared. They cannot show whether
-//! a difference came from an edit or from `-backend-config`, and the warning says so.
+//! It does if the block's hash has changed and the block differs from the cache. The hash alone shows
+//! whether a difference came from an edit or from `-backend-config`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
+use tflatch_backend::{BackendConfig, Error, ErrorKind, Result};
 
 use crate::block::Declaration;
+use crate::scope::{Resolved, Scope};
 
-/// A block that has all of these that the cache has is no partial configuration.
-const LOCATION_SETTINGS: [&str; 6] =
-    ["bucket", "container_name", "key", "path", "prefix", "storage_account_name"];
+/// Those that decide which state or which lock is meant.
+const LOCATION_SETTINGS: &str = "bucket container_name dynamodb_table key path prefix \
+    storage_account_name workspace_dir workspace_key_prefix";
 
-pub(crate) fn warning(cached: &Declaration, declared: Option<&Declaration>) -> Option<String> {
-    let difference = match declared {
-        None => "the backend block is gone".to_owned(),
-        Some(block) if block.kind != cached.kind => {
-            format!("the block at {} is now of type \"{}\"", block.location(), block.kind)
-        }
-        Some(block) => {
-            let names = differing_settings(cached, block);
-            if names.is_empty() {
-                return None;
-            }
-            let (location, names) = (block.location(), names.join(", "));
-            format!("the block at {location} differs in {names}, unless -backend-config set that")
-        }
+/// A setting in `overridden` has been given anew, so it does not matter what the other two say.
+pub(crate) fn check(
+    cached: &Declaration,
+    declared: Option<&Declaration>,
+    overridden: &[String],
+    directory: &Path,
+) -> Result<()> {
+    let outdated = |cause: String| {
+        let message = format!("the {} backend that `init` cached is out of date", cached.kind);
+        Error::new(ErrorKind::Conflict, message).because(cause).with_hint("Run `init`.")
     };
-    Some(format!(
-        "using the {} backend that `init` cached, but it has changed since: {difference}. Run `init` to adopt the change",
-        cached.kind
-    ))
-}
+    let block = declared.ok_or_else(|| outdated("the backend block is gone".into()))?;
+    if block.kind != cached.kind {
+        return Err(outdated(format!(
+            "the block at {} is now of type \"{}\"",
+            block.location(),
+            block.kind
+        )));
+    }
+    let known =
+        |(name, value): (&String, &Result<Value>)| Some((name.clone(), value.clone().ok()?));
+    let recorded: Map<_, _> = cached.settings.iter().filter_map(known).collect();
+    let mut written: Map<_, _> = block.settings.iter().filter_map(known).collect();
+    let recorded_value = |name: &str| recorded.get(name).unwrap_or(&Value::Null);
+    let hint = |name: &str| {
+        let value =
+            recorded_value(name).as_str().filter(|text| BackendConfig::can_show(name, text));
+        let value = value.unwrap_or("VALUE");
+        format!(
+            "Run `init` to adopt a change. To use what is cached, pass --backend-config {name}={value}"
+        )
+    };
 
-fn differing_settings<'a>(cached: &'a Declaration, block: &'a Declaration) -> Vec<&'a str> {
-    let cached_value = |name: &str| cached.settings.get(name).and_then(|value| value.as_ref().ok());
-    let changed = block.settings.iter().filter(|(name, value)| {
-        let cached = cached_value(name).unwrap_or(&Value::Null);
-        value.as_ref().is_ok_and(|value| Canonical::new(value) != Canonical::new(cached))
-    });
-    let mut names: Vec<&str> = changed.map(|(name, _)| name.as_str()).collect();
+    let scope = (!block.expressions.is_empty()).then(|| Scope::read(directory));
+    for (name, template) in &block.expressions {
+        let matters =
+            !overridden.contains(name) && LOCATION_SETTINGS.split(' ').any(|known| known == name);
+        let value = match scope.as_ref().map(|scope| scope.resolve(template)) {
+            Some(Resolved::Text(text)) if !overridden.contains(name) => text.into(),
+            Some(Resolved::Unknown) if matters => {
+                let message =
+                    format!("cannot tell whether the \"{name}\" that `init` cached is still meant");
+                let cause = format!(
+                    "at {} it depends on a variable in a way that only OpenTofu can work out",
+                    block.location()
+                );
+                return Err(Error::new(ErrorKind::Conflict, message)
+                    .because(cause)
+                    .with_hint(hint(name)));
+            }
+            _ => recorded_value(name).clone(),
+        };
+        written.insert(name.clone(), value);
+    }
+    if cached.hash == Some(hash(&block.kind, &written, &recorded)) {
+        return Ok(());
+    }
 
-    let set_in_cache =
-        cached.settings.keys().filter(|name| cached_value(name).is_some_and(|v| !v.is_null()));
-    let missing: Vec<&str> = set_in_cache
-        .filter(|name| !block.settings.contains_key(*name))
+    let changed = written
+        .iter()
+        .filter(|(name, value)| Canonical::new(value) != Canonical::new(recorded_value(name)));
+    // Should a release hash otherwise, a partial block must not pass for one that has lost a setting.
+    let was_edited = cached.hash.is_some() && is_newer(&block.file, &cached.file);
+    let removed = recorded
+        .iter()
+        .filter(|(name, value)| was_edited && !value.is_null() && !written.contains_key(*name));
+    let names: Vec<_> = changed
+        .chain(removed)
+        .map(|(name, _)| name)
+        .filter(|name| !overridden.contains(name))
         .map(String::as_str)
         .collect();
-    let is_partial = missing.iter().any(|name| LOCATION_SETTINGS.contains(name));
-    if !is_partial && is_newer(&block.file, &cached.file) {
-        names.extend(missing);
+    let Some(first) = names.first() else { return Ok(()) };
+    Err(outdated(format!("the block at {} differs in {}", block.location(), names.join(", ")))
+        .with_hint(hint(first)))
+}
+
+/// The CRC-32 of the type and of every setting of the backend, in the spelling of cty's hash. The cache
+/// shows which settings there are, and their types.
+fn hash(kind: &str, written: &Map<String, Value>, recorded: &Map<String, Value>) -> u64 {
+    let block = spelled("", &written.clone().into(), &recorded.clone().into());
+    crc32fast::hash(format!("<{};{block};>", Value::from(kind)).as_bytes()).into()
+}
+
+fn spelled(name: &str, value: &Value, recorded: &Value) -> String {
+    let value = if Canonical::new(value) == Canonical::new(recorded) { recorded } else { value };
+    let list = |parts: Vec<String>| parts.iter().flat_map(|part| [part, ";"]).collect::<String>();
+    match (value, recorded) {
+        (Value::Null, _) => "~".into(),
+        (Value::Bool(is_true), _) => if *is_true { "T" } else { "F" }.into(),
+        (Value::Array(items), _) => {
+            format!("[{}]", list(items.iter().map(Value::to_string).collect()))
+        }
+        (Value::Object(members), _) if name.ends_with("tags") => {
+            let entries =
+                members.iter().map(|(key, value)| format!("{}:{value}", Value::from(&**key)));
+            format!("{{{}}}", list(entries.collect()))
+        }
+        (Value::Object(_), Value::Object(all)) => {
+            let members: BTreeMap<_, _> = all.iter().collect();
+            let members =
+                members.iter().map(|(name, recorded)| spelled(name, &value[name], recorded));
+            format!("<{}>", list(members.collect()))
+        }
+        _ => value.to_string(),
     }
-    names
 }
 
 /// A value after the conversions that `init` makes: of quoted booleans and numbers, of lists to sets,

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use tflatch_backend::text::decode;
 use tflatch_backend::{Error, ErrorKind, Result};
 
 const MAX_FILE_BYTES: u64 = 32 << 20;
@@ -22,10 +23,5 @@ pub fn read_text(path: &Path) -> Result<Option<String>> {
             return Err(Error::io(&message, &cause).with_hint("Check that it is a readable file."));
         }
     }
-    if matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, _, ..] | [_, 0, ..]) {
-        return Err(invalid("it is UTF-16, which Terraform cannot read either")
-            .with_hint("Save it as UTF-8."));
-    }
-    let text = String::from_utf8_lossy(&bytes);
-    Ok(Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n")))
+    Ok(Some(decode(bytes).replace("\r\n", "\n")))
 }

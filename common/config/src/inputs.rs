@@ -11,10 +11,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use serde::Deserialize;
 use tflatch_backend::{Error, ErrorKind, Result};
 
-use crate::Workdir;
+use crate::{Workdir, children};
 
 const MODULE_ENDINGS: [&str; 4] = [".tf", ".tf.json", ".tofu", ".tofu.json"];
 /// A file that changed this recently could change again and keep its times, on a coarse file system.
@@ -94,9 +93,9 @@ impl Inputs {
         }
         if let Some(module) = &selection.module {
             paths.push(root.join(".terraform.lock.hcl"));
-            let installed = installed_modules(&self.workdir.data_dir).unwrap_or_default();
+            let installed = children::installed(&self.workdir.data_dir);
             let folders: BTreeSet<_> =
-                installed.iter().chain([module]).map(|dir| root.join(dir)).collect();
+                installed.values().chain([module]).map(|dir| root.join(dir)).collect();
             paths.extend(folders.iter().flat_map(|folder| files_in(folder, is_module_file)));
         }
         let regular =
@@ -116,7 +115,10 @@ impl Inputs {
     }
 }
 
-fn files_in(folder: &Path, is_wanted: fn(&str) -> bool) -> impl Iterator<Item = PathBuf> + use<> {
+pub(crate) fn files_in(
+    folder: &Path,
+    is_wanted: fn(&str) -> bool,
+) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let wanted = entries.filter(move |entry| is_wanted(&entry.file_name().to_string_lossy()));
     wanted.map(|entry| entry.path().components().collect())
@@ -126,24 +128,7 @@ fn is_module_file(name: &str) -> bool {
     !name.starts_with('.') && MODULE_ENDINGS.iter().any(|ending| name.ends_with(ending))
 }
 
-fn is_variable_file(name: &str) -> bool {
+pub(crate) fn is_variable_file(name: &str) -> bool {
     let name = name.strip_suffix(".json").unwrap_or(name);
     name == "terraform.tfvars" || name.ends_with(".auto.tfvars")
-}
-
-/// The tool loads no module, not even a local one, that `init` has not listed here.
-fn installed_modules(data_dir: &Path) -> Option<Vec<PathBuf>> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct Manifest {
-        modules: Vec<Module>,
-    }
-    #[derive(Deserialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct Module {
-        dir: PathBuf,
-    }
-    let text = crate::file::read_text(&data_dir.join("modules/modules.json")).ok()??;
-    let manifest: Manifest = serde_json::from_str(&text).ok()?;
-    Some(manifest.modules.into_iter().map(|module| module.dir).collect())
 }

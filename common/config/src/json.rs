@@ -51,6 +51,19 @@ pub(crate) fn has_setting(text: &str, name: &str) -> bool {
     blocks.into_iter().any(|(_, block)| Value::from(block).to_string().contains(&member))
 }
 
+/// As [`hcl::blocks`](crate::hcl::blocks).
+pub(crate) fn blocks(text: &str, keyword: &'static str) -> Vec<Block> {
+    let found = top_level(text, |name| name == keyword).unwrap_or_default();
+    let bodies = found.into_iter().filter_map(|(_, tree)| objects(tree)).flatten();
+    let block = |kind, body| Block { kind, line: 1, attributes: attributes(body, "", 0) };
+    if keyword == "locals" {
+        return bodies.map(|body| block(String::new(), body)).collect();
+    }
+    let labelled =
+        bodies.flatten().filter_map(|(label, tree)| Some((label, objects(tree)?.pop()?)));
+    labelled.map(|(label, body)| block(label, body)).collect()
+}
+
 /// A file of nothing but attributes.
 pub(crate) fn bare_attributes(text: &str) -> Result<Vec<Attribute>, SyntaxError> {
     Ok(attributes(top_level(text, |_| true)?, text, 0))
@@ -73,7 +86,12 @@ fn attributes(body: Members, text: &str, start: usize) -> Vec<Attribute> {
     let attribute = |(index, (name, value)): (usize, (String, Tree))| {
         let is_located = index < MAX_LOCATED_SETTINGS;
         let line = if is_located { line_at(text, offset_of(&name, text, start)) } else { 1 };
-        Attribute { name, line, value: Some(value.into()).filter(is_constant) }
+        let value = match Value::from(value) {
+            value if is_constant(&value) => Ok(value),
+            Value::String(template) => Err(template),
+            other => Err(format!("${{{other}}}")),
+        };
+        Attribute { name, line, value }
     };
     settings.map(attribute).collect()
 }
@@ -98,8 +116,8 @@ fn line_at(text: &str, offset: usize) -> usize {
 }
 
 /// The file's members whose name `is_wanted`, in order. The rest is only checked to be JSON.
-fn top_level(text: &str, is_wanted: fn(&str) -> bool) -> Result<Members, SyntaxError> {
-    let mut file = TopLevel { is_wanted, budget: Budget::default(), found: Vec::new() };
+fn top_level(text: &str, is_wanted: impl Fn(&str) -> bool) -> Result<Members, SyntaxError> {
+    let mut file = TopLevel { is_wanted: &is_wanted, budget: Budget::default(), found: Vec::new() };
     let mut parser = serde_json::Deserializer::from_str(text);
     let Err(error) = file.deserialize(&mut parser).and_then(|()| parser.end()) else {
         return Ok(file.found);
@@ -116,13 +134,13 @@ fn top_level(text: &str, is_wanted: fn(&str) -> bool) -> Result<Members, SyntaxE
     Err(SyntaxError { line: error.line(), problem })
 }
 
-struct TopLevel {
-    is_wanted: fn(&str) -> bool,
+struct TopLevel<'a> {
+    is_wanted: &'a dyn Fn(&str) -> bool,
     budget: Budget,
     found: Members,
 }
 
-impl<'de> DeserializeSeed<'de> for &mut TopLevel {
+impl<'de> DeserializeSeed<'de> for &mut TopLevel<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -130,7 +148,7 @@ impl<'de> DeserializeSeed<'de> for &mut TopLevel {
     }
 }
 
-impl<'de> Visitor<'de> for &mut TopLevel {
+impl<'de> Visitor<'de> for &mut TopLevel<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -5,6 +5,7 @@
 
 mod block;
 mod cache;
+mod children;
 mod drift;
 mod file;
 mod hcl;
@@ -13,6 +14,8 @@ mod inputs;
 mod json;
 mod module;
 mod plan;
+mod scope;
+mod terragrunt;
 #[cfg(test)]
 mod tests;
 mod tool;
@@ -23,19 +26,21 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use tflatch_backend::{BackendConfig, DEFAULT_WORKSPACE, Error, Result};
+use tflatch_backend::{BackendConfig, DEFAULT_WORKSPACE, Error, ErrorKind, Result};
 
 use crate::block::{Block, Declaration};
 pub use crate::file::read_text;
 pub use crate::inputs::{Inputs, Selection};
+
+const ENCRYPTION_WORDS: [&str; 3] = ["fallback", "state", "unencrypted"];
 
 /// A backend's settings, and what a person should know about where they came from.
 #[derive(Debug)]
 pub struct Found {
     /// The settings.
     pub config: BackendConfig,
-    /// Set if the files no longer agree with them, or if this is probably the wrong directory.
-    pub warning: Option<String>,
+    /// Set if they come from a cache that the tool would call out of date.
+    pub outdated: Option<Error>,
 }
 
 /// A root module's directory, as stock sees it after `-chdir`.
@@ -44,8 +49,10 @@ pub struct Workdir {
     directory: PathBuf,
     data_dir: PathBuf,
     workspace: Option<String>,
-    /// Whether `TF_ENCRYPTION` has a fallback method.
-    has_fallback_in_variable: bool,
+    /// As `TF_DATA_DIR` gives it.
+    data_dir_name: PathBuf,
+    /// Those of [`ENCRYPTION_WORDS`] that are in `TF_ENCRYPTION`, which also holds keys.
+    encryption_words: Vec<&'static str>,
 }
 
 impl Workdir {
@@ -53,13 +60,27 @@ impl Workdir {
     pub fn new(directory: impl Into<PathBuf>, variable: impl Fn(&str) -> Option<OsString>) -> Self {
         let directory = directory.into();
         let variable = |name| variable(name).filter(|value| !value.is_empty());
+        let data_dir_name = variable("TF_DATA_DIR").map_or(".terraform".into(), PathBuf::from);
         Self {
-            data_dir: directory.join(variable("TF_DATA_DIR").unwrap_or(".terraform".into())),
+            data_dir: directory.join(&data_dir_name),
+            data_dir_name,
             workspace: variable("TF_WORKSPACE").map(|name| name.to_string_lossy().into_owned()),
-            has_fallback_in_variable: variable("TF_ENCRYPTION")
-                .is_some_and(|text| text.to_string_lossy().contains("fallback")),
+            encryption_words: words(
+                &variable("TF_ENCRYPTION").unwrap_or_default().to_string_lossy(),
+            ),
             directory,
         }
+    }
+
+    fn moved_to(&self, directory: PathBuf) -> Self {
+        Self { data_dir: directory.join(&self.data_dir_name), directory, ..self.clone() }
+    }
+
+    /// For a Terragrunt unit, the folder in which the tool has been initialised for it.
+    pub fn through_terragrunt(&self) -> Result<Self> {
+        let found =
+            terragrunt::manages(&self.directory).then(|| terragrunt::working_directory(self));
+        Ok(found.transpose()?.flatten().unwrap_or_else(|| self.clone()))
     }
 
     /// The backend that stock's next command will use: the one that `init` cached, or the local one.
@@ -84,28 +105,51 @@ impl Workdir {
 
     /// The backend of this directory, whether or not `init` has run.
     ///
-    /// `overrides` are `-backend-config` arguments. As for `init`, giving any starts again from the
-    /// block instead of the cache.
+    /// `overrides` are `-backend-config` arguments. They add to the cache, or else to the block.
     pub fn find_backend(&self, overrides: &[String]) -> Result<Found> {
         let declared = module::declared_backend(&self.directory);
-        if overrides.is_empty()
-            && let Some(cached) = self.cached()?
-        {
-            let warning = match &declared {
-                Ok(declared) => drift::warning(&cached, declared.as_ref()),
-                Err(error) => Some(format!("using the backend that `init` cached: {error}")),
+        if let (Some(cached), Some(mut settings)) = (self.cached()?, self.cached()?) {
+            let overridden = settings.apply(overrides, &self.directory)?;
+            let check = |declared: Option<_>| {
+                drift::check(&cached, declared.as_ref(), &overridden, &self.directory)
             };
-            return Ok(Found { config: self.configure(cached)?.vetted_by_init(), warning });
+            let config = self.configure(settings)?.vetted_except(overridden.clone());
+            return Ok(Found { config, outdated: declared.and_then(check).err() });
         }
-        let declared = declared?.map_or_else(|| self.cached(), |declared| Ok(Some(declared)))?;
-        let is_astray = declared.is_none() && overrides.is_empty() && !self.looks_used()?;
+        let declared = declared?;
+        let is_given = declared.is_some() && !overrides.is_empty();
+        if terragrunt::manages(&self.directory)
+            && !is_given
+            && (declared.is_some() || !self.has_local_state())
+        {
+            return Err(terragrunt::not_initialized());
+        }
+        if declared.is_none()
+            && overrides.is_empty()
+            && !self.has_local_state()
+            && !module::is_in(&self.directory)?
+        {
+            let shown = self.directory.canonicalize().unwrap_or_else(|_| self.directory.clone());
+            return Err(Error::new(
+                ErrorKind::NotFound,
+                format!("{} has neither a configuration nor a state", shown.display()),
+            )
+            .with_hint("Run this in a root module, or name one with --chdir."));
+        }
         let mut declaration = declared.map_or_else(|| self.local(), Ok)?;
         declaration.apply(overrides, &self.directory)?;
-        let warning = is_astray.then(|| {
-            "this directory has no configuration, so a local state in it is used. Check --chdir."
-                .to_owned()
-        });
-        Ok(Found { config: self.configure(declaration)?, warning })
+        Ok(Found { config: self.configure(declaration)?, outdated: None })
+    }
+
+    /// The settings that are expressions in the block, which mean another state where variables differ.
+    pub fn variable_settings(&self) -> Vec<String> {
+        let declared = module::declared_backend(&self.directory).ok().flatten();
+        declared.into_iter().flat_map(|block| block.expressions.into_keys()).collect()
+    }
+
+    /// Fails if the configuration reads `terraform.workspace`, or may do so.
+    pub fn require_no_use_of_workspace(&self) -> Result<()> {
+        children::require_no_use_of_workspace(&self.directory, &self.data_dir)
     }
 
     /// The backend whose states `init -migrate-state` will copy.
@@ -124,15 +168,30 @@ impl Workdir {
 
     /// Whether OpenTofu may read the state with another encryption method than it writes it with.
     pub fn has_encryption_fallback(&self) -> bool {
-        self.has_fallback_in_variable || module::has_encryption_fallback(&self.directory)
+        self.encryption_has("fallback")
     }
 
-    /// Whether it has a module or a local state. A lock anywhere else would exclude nobody.
-    fn looks_used(&self) -> Result<bool> {
-        let has = |name| self.directory.join(name).exists();
-        Ok(has("terraform.tfstate")
-            || has("terraform.tfstate.d")
-            || module::is_in(&self.directory)?)
+    /// Whether OpenTofu would refuse a state in plain text.
+    pub fn requires_encrypted_state(&self) -> bool {
+        let has_unencrypted_method =
+            || module::texts(&self.directory).any(|(_, text)| text.contains("method.unencrypted"));
+        self.encryption_has("state")
+            && !self.encryption_has("unencrypted")
+            && !has_unencrypted_method()
+    }
+
+    fn encryption_has(&self, word: &str) -> bool {
+        self.encryption_words.contains(&word) || module::encryption_has(&self.directory, word)
+    }
+
+    /// An empty file is only what a lock leaves behind.
+    fn has_local_state(&self) -> bool {
+        let has_content = |path: PathBuf| path.metadata().is_ok_and(|file| file.len() > 0);
+        let workspaces =
+            std::fs::read_dir(self.directory.join("terraform.tfstate.d")).into_iter().flatten();
+        let folders =
+            workspaces.flatten().map(|entry| entry.path()).chain([self.directory.clone()]);
+        folders.map(|folder| folder.join("terraform.tfstate")).any(has_content)
     }
 
     fn cached(&self) -> Result<Option<Declaration>> {
@@ -183,4 +242,11 @@ impl Workdir {
             .unwrap_or(DEFAULT_WORKSPACE)
             .into())
     }
+}
+
+fn words(text: &str) -> Vec<&'static str> {
+    let has = |word: &&str| {
+        text.split(|c: char| !c.is_alphanumeric() && c != '_').any(|found| found == *word)
+    };
+    ENCRYPTION_WORDS.into_iter().filter(has).collect()
 }

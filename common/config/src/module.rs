@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use tflatch_backend::{Error, ErrorKind, Result};
 
-use crate::block::{Declaration, is_json, syntax_error};
+use crate::block::{Block, Declaration, is_json, syntax_error};
 use crate::{file, hcl, json};
 
 /// Each of Terraform's endings, and the one of OpenTofu's that hides it.
@@ -35,13 +35,28 @@ pub(crate) fn is_in(directory: &Path) -> Result<bool> {
     Ok(!module_files(directory)?.is_empty())
 }
 
-/// What cannot be read is for the tool to complain about.
-pub(crate) fn has_encryption_fallback(directory: &Path) -> bool {
-    module_files(directory).unwrap_or_default().iter().any(|(path, _)| {
-        let text = file::read_text(path).ok().flatten().unwrap_or_default();
-        let has_both = text.contains("fallback") && text.contains("encryption");
-        let parse = if is_json(path) { json::has_setting } else { hcl::has_setting };
-        has_both && parse(&text, "fallback")
+/// Each file with its text. What cannot be read is for the tool to complain about.
+pub(crate) fn texts(directory: &Path) -> impl Iterator<Item = (PathBuf, String)> + use<> {
+    let files = module_files(directory).unwrap_or_default().into_iter();
+    files.filter_map(|(path, _)| file::read_text(&path).ok().flatten().map(|text| (path, text)))
+}
+
+/// The module's blocks of one type.
+pub(crate) fn blocks(
+    directory: &Path,
+    keyword: &'static str,
+) -> impl Iterator<Item = Block> + use<> {
+    let files = texts(directory).filter(move |(_, text)| text.contains(keyword));
+    files.flat_map(move |(path, text)| {
+        if is_json(&path) { json::blocks(&text, keyword) } else { hcl::blocks(&text, keyword) }
+    })
+}
+
+/// Whether a file that configures OpenTofu's encryption has this word in its `terraform` blocks.
+pub(crate) fn encryption_has(directory: &Path, word: &str) -> bool {
+    texts(directory).any(|(path, text)| {
+        let has = if is_json(&path) { json::has_setting } else { hcl::has_setting };
+        text.contains("encryption") && has(&text, "encryption") && has(&text, word)
     })
 }
 

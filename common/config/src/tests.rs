@@ -160,8 +160,11 @@ fn other_encodings_matter_only_where_they_must() {
             .message()
             .contains("main.tf:3: \"key\" is not UTF-8")
     );
-    let utf16: Vec<u8> = with_key("\"k\"").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    assert!(read(&utf16).unwrap_err().message().contains("UTF-16"));
+    let utf16: Vec<u8> = format!("\u{feff}{}", with_key("\"k\""))
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    assert_eq!(read(&utf16).unwrap(), "s3");
 }
 
 #[test]
@@ -226,13 +229,12 @@ fn later_overrides_win_one_setting_at_a_time() {
 }
 
 #[test]
-fn a_folder_that_has_neither_a_module_nor_a_state_is_remarked_on() {
-    let warns =
-        |path| workdir(&folder_with(path, ""), &[]).find_backend(&[]).unwrap().warning.is_some();
-    assert!(warns("terragrunt.hcl") && warns("modules/main.tf"));
-    for path in ["main.tf", "terraform.tfstate", "terraform.tfstate.d/blue/terraform.tfstate"] {
-        assert!(!warns(path), "{path}");
-    }
+fn only_a_module_or_a_state_makes_a_folder_local() {
+    let is_local = |files| workdir(&module(files), &[]).find_backend(&[]).is_ok();
+    assert!(is_local(&[("main.tf", "")]) && is_local(&[("terraform.tfstate", "{}")]));
+    assert!(is_local(&[("terraform.tfstate.d/blue/terraform.tfstate", "{}")]));
+    assert!(!is_local(&[("modules/main.tf", "")]) && !is_local(&[("terraform.tfstate", "")]));
+    assert!(!is_local(&[("terragrunt.hcl", ""), ("main.tf", "")]));
 }
 
 #[test]
@@ -295,8 +297,8 @@ fn accents_and_whole_numbers_read_alike_from_every_source() {
 }
 
 #[test]
-fn the_cache_wins_with_a_warning_if_the_block_has_changed() {
-    let cache = r#"{"version":3,"backend":{"type":"s3","config":
+fn a_cache_is_out_of_date_if_the_block_has_changed() {
+    let cache = r#"{"version":3,"backend":{"type":"s3","hash":1,"config":
         {"key":"k","acl":null,"use_lockfile":true,"endpoints":{"s3":"x","sts":null}}}}"#;
     let find = |block: &str| {
         let folder = module(&[(".terraform/terraform.tfstate", cache), ("main.tf", block)]);
@@ -304,14 +306,13 @@ fn the_cache_wins_with_a_warning_if_the_block_has_changed() {
         cache.set_modified(std::time::UNIX_EPOCH).unwrap();
         let found = workdir(&folder, &[]).find_backend(&[]).unwrap();
         assert_eq!(found.config.attributes()["key"], "k");
-        found.warning.unwrap_or_default()
+        found.outdated.map(|error| error.to_string()).unwrap_or_default()
     };
     let rest = "\nuse_lockfile = \"true\"\nendpoints = { s3 = \"x\" }";
     assert_eq!(find(&with_key(&format!("\"k\"{rest}"))), "");
     assert_eq!(find(&with_key(&format!("var.key{rest}"))), "");
-    assert_eq!(find("terraform {\n backend \"s3\" {}\n}"), "");
-    assert!(find(&with_key(&format!("\"new\"{rest}"))).contains("differs in key,"));
-    assert!(find(&with_key("\"k\"")).contains("differs in endpoints, use_lockfile,"));
+    assert!(find(&with_key(&format!("\"new\"{rest}"))).contains("differs in key."));
+    assert!(find(&with_key("\"k\"")).contains("differs in endpoints, use_lockfile."));
     assert!(find("terraform {\n backend \"gcs\" {}\n}").contains("now of type \"gcs\""));
     assert!(find("").contains("block is gone"));
     assert!(find(&with_key("(")).contains("main.tf:"));

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use reqwest::{Certificate, Client, Proxy};
 use tflatch_backend::adapter::Settings;
+use tflatch_backend::text::decode;
 use tflatch_backend::{Error, ErrorKind, Result};
 
 use crate::describe;
@@ -87,9 +88,14 @@ fn read_bundle(path: &Path) -> Result<Vec<Certificate>> {
     let message = format!("cannot use the CA bundle {}", path.display());
     let hint = "Name a readable file of PEM certificates.";
     let pem = std::fs::read(path).map_err(|cause| Error::io(&message, &cause).with_hint(hint))?;
-    Certificate::from_pem_bundle(&pem).ok().filter(|found| !found.is_empty()).ok_or_else(|| {
-        Error::new(ErrorKind::Invalid, &message).because("it holds no certificate").with_hint(hint)
-    })
+    Certificate::from_pem_bundle(decode(pem).as_bytes())
+        .ok()
+        .filter(|found| !found.is_empty())
+        .ok_or_else(|| {
+            Error::new(ErrorKind::Invalid, &message)
+                .because("it holds no certificate")
+                .with_hint(hint)
+        })
 }
 
 /// Clients that never retry and never follow a redirect. Cloning is cheap.

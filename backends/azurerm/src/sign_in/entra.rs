@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use reqwest::{Method, Url};
+use tflatch_backend::text::decode;
 use tflatch_backend::{Error, Result};
 use tflatch_http::{Expiring, Http};
 
@@ -24,7 +25,7 @@ impl Text {
             Self::Given(text) => return Ok(text.clone()),
             Self::File(path) => path,
         };
-        std::fs::read_to_string(path).map(|text| text.trim().to_owned()).map_err(|cause| {
+        std::fs::read(path).map(|bytes| decode(bytes).trim().to_owned()).map_err(|cause| {
             Error::io(format!("cannot read the credential in {}", path.display()), &cause)
                 .with_hint("Check the setting or variable that names this file.")
         })

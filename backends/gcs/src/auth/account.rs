@@ -6,6 +6,7 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::Value;
 use tflatch_backend::adapter::Settings;
+use tflatch_backend::text::decode;
 use tflatch_backend::{Error, ErrorKind, Result};
 
 use super::federation::ExternalAccount;
@@ -46,8 +47,8 @@ impl Credentials {
 
     pub(super) fn load(&self, universe: &str) -> Result<Loaded> {
         let (origin, text) = match self {
-            Self::Json(text) => ("the gcs setting \"credentials\"".into(), Ok(text.clone())),
-            Self::File(path) => (path.display().to_string(), std::fs::read_to_string(path)),
+            Self::Json(text) => ("the gcs setting \"credentials\"".into(), Ok(decode(text))),
+            Self::File(path) => (path.display().to_string(), std::fs::read(path).map(decode)),
         };
         let message = format!("cannot use the Google credentials in {origin}");
         let hint = "Use a file as Google Cloud or gcloud wrote it.";

@@ -5,6 +5,7 @@ use std::process::Stdio;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::Deserialize;
+use tflatch_backend::text::decode;
 use tflatch_http::excerpt;
 use tokio::process::Command;
 
@@ -45,7 +46,7 @@ impl Executable {
         }
         if let Some(path) = &self.output_file
             && let Ok(saved) = tokio::fs::read(context.directory.join(path)).await
-            && let Ok(token) = token_in(&saved)
+            && let Ok(token) = token_in(decode(saved).as_bytes())
         {
             return Ok(token);
         }

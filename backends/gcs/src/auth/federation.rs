@@ -7,6 +7,7 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tflatch_backend::Result;
+use tflatch_backend::text::decode;
 
 use super::account::fields;
 use super::aws::AwsSource;
@@ -101,7 +102,7 @@ impl ExternalAccount {
                 let bytes = tokio::fs::read(&path).await.map_err(|cause| {
                     service.denied(format!("cannot read {}: {cause}", path.display()))
                 })?;
-                format.extract(&bytes, &service)?
+                format.extract(decode(bytes).as_bytes(), &service)?
             }
             Source::Url(url, headers, format) => {
                 let request = service.request(Method::GET, url)?;

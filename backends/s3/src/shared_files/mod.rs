@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tflatch_backend::Result;
 use tflatch_backend::adapter::Settings;
+use tflatch_backend::text::decode;
 
 use self::syntax::Section;
 pub(crate) use self::syntax::Sections;
@@ -90,7 +91,9 @@ impl SharedFiles {
             Self::V1(paths) => paths.into(),
             Self::V1Keys(path) => vec![path.clone()],
         };
-        let name = |path: &PathBuf| match read(path).starts_with(['\u{feff}', '\u{fffd}']) {
+        let name = |path: &PathBuf| match std::fs::read(path)
+            .is_ok_and(|bytes| decode(&bytes).as_bytes() != bytes)
+        {
             true => format!("{} (stock needs UTF-8 without a byte-order mark)", path.display()),
             false => path.display().to_string(),
         };

@@ -7,6 +7,7 @@ use aws_credential_types::Credentials;
 use aws_smithy_types::DateTime;
 use aws_smithy_types::date_time::Format;
 use serde_json::Value;
+use tflatch_backend::text::decode;
 use tflatch_backend::{Error, Result};
 
 use super::source::denied;
@@ -58,7 +59,7 @@ pub(super) fn token_file(path: &Path) -> Result<String> {
     let message = format!("cannot read the token file {}", path.display());
     let hint = "Check the path, and whatever writes the file.";
     let text =
-        std::fs::read_to_string(path).map_err(|cause| denied(&message, hint).because(cause))?;
+        std::fs::read(path).map(decode).map_err(|cause| denied(&message, hint).because(cause))?;
     match text.trim() {
         // It may be in the middle of being replaced.
         "" => Err(Error::transient(message).because("it is empty").with_hint(hint)),

@@ -10,6 +10,7 @@ use aws_smithy_types::DateTime;
 use aws_smithy_types::date_time::Format;
 use serde_json::Value;
 use tflatch_backend::adapter::Settings;
+use tflatch_backend::text::decode;
 use tflatch_backend::{Error, Result};
 
 use super::choose::bad_profile;
@@ -80,7 +81,7 @@ impl Sso {
 
     async fn token(&self, connection: &Connection) -> Result<String> {
         let bytes = std::fs::read(&self.token_file).map_err(|cause| self.unusable(cause))?;
-        let cached = serde_json::from_slice(&bytes).ok().filter(Value::is_object);
+        let cached = serde_json::from_str(&decode(bytes)).ok().filter(Value::is_object);
         let cached = cached.ok_or_else(|| self.unusable("it is not a JSON object"))?;
         let expiry = cached["expiresAt"].as_str().and_then(document::time);
         let lasts = expiry.is_some_and(|end| SystemTime::now() + LAST_USE < end);

@@ -24,7 +24,8 @@ pub struct BackendConfig {
     attributes: Map<String, Value>,
     directory: PathBuf,
     environment: Option<BTreeMap<String, String>>,
-    vetted: bool,
+    /// Set if `init` has accepted the attributes, apart from these.
+    vetted: Option<Vec<String>>,
     tool: Tool,
 }
 
@@ -36,7 +37,7 @@ impl BackendConfig {
             attributes: Map::new(),
             directory: PathBuf::from("."),
             environment: None,
-            vetted: false,
+            vetted: None,
             tool: Tool::default(),
         }
     }
@@ -70,9 +71,15 @@ impl BackendConfig {
     /// a newer Terraform, and is a warning instead of an error.
     #[must_use]
     #[doc(hidden)]
-    pub fn vetted_by_init(mut self) -> Self {
-        self.vetted = true;
-        self
+    pub fn vetted_by_init(self) -> Self {
+        self.vetted_except(Vec::new())
+    }
+
+    /// Like [`vetted_by_init`](Self::vetted_by_init), if these attributes have been set since.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn vetted_except(self, names: Vec<String>) -> Self {
+        Self { vetted: Some(names), ..self }
     }
 
     /// Reads the settings as this tool does.

@@ -171,7 +171,8 @@ impl<'a> Settings<'a> {
         let mut warnings = Vec::new();
         for name in self.set_names(&known).into_iter().filter(|name| !known.contains(name)) {
             let error = self.invalid(&name, "is not known to this version of tflatch");
-            if self.config.vetted {
+            let is_part_of = |given: &String| name.split('.').next() == Some(given);
+            if self.config.vetted.as_ref().is_some_and(|since| !since.iter().any(is_part_of)) {
                 warnings.push(format!("{}, and is ignored", error.message()));
                 continue;
             }

@@ -36,7 +36,17 @@ impl From<Error> for Denial {
 impl fmt::Display for Denial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Held(wait) => return wait.fmt(f),
+            Self::Held(wait) => {
+                let holder = wait.holders.first().filter(|holder| !holder.is_lasting());
+                let Some(id) = holder.and_then(|holder| holder.id.as_ref()) else {
+                    return wait.fmt(f);
+                };
+                let id = shell_words::quote(id.as_str());
+                return write!(
+                    f,
+                    "{wait}. If that run has died, run here: tflatch force-unlock {id}"
+                );
+            }
             Self::Failed(error) => return error.fmt(f),
             Self::Full => "too many runs use this state. Try again when fewer do.",
             Self::Spent => {

@@ -1,8 +1,5 @@
 //! Storing a guest's state.
 
-use bytes::Bytes;
-use futures::Stream;
-
 use super::{Denial, Guest};
 use crate::adapter::{Parts, Payload};
 use crate::state::{self, Edition};
@@ -18,13 +15,9 @@ pub struct Upload {
 }
 
 impl Upload {
-    /// Takes in `body`, in bounded memory. Fails with [`ErrorKind::Invalid`] unless it is a state
-    /// with the digest `md5`. Without a digest, only parsing all of it shows that it is whole.
-    pub async fn receive(
-        body: impl Stream<Item = Result<Bytes>>,
-        md5: Option<[u8; 16]>,
-    ) -> Result<Self> {
-        let payload = Payload::collect(body).await?;
+    /// Fails with [`ErrorKind::Invalid`] unless it is a state with the digest `md5`. Without a digest,
+    /// only parsing all of it shows that it is whole.
+    pub async fn check(payload: Payload, md5: Option<[u8; 16]>) -> Result<Self> {
         if md5.is_some_and(|md5| md5 != payload.md5()) {
             return Err(Error::new(ErrorKind::Invalid, "the body does not match its Content-MD5")
                 .with_hint("Nothing was stored. Send it again."));
@@ -32,7 +25,7 @@ impl Upload {
         if let Some(edition) = Edition::read(payload.body()).await?.filter(|_| md5.is_some()) {
             return Ok(Self { payload, edition });
         }
-        let file = StateFile::check(payload, "the body").await?;
+        let file = StateFile::check(payload.body(), "the body").await?;
         let edition = Edition { serial: file.serial(), lineage: file.lineage().to_owned() };
         Ok(Self { payload: file.payload, edition })
     }

@@ -199,7 +199,7 @@ async fn check_versioning(checks: &mut Checks, adapter: &dyn Adapter) {
 /// Tells whether the table, if there is one, can be used.
 async fn check_digest(checks: &mut Checks, state: &State) -> bool {
     const NAME: &str = "digest";
-    let digests = match state.digests().await {
+    let digests = match state.settled_digests().await {
         Ok(Some(digests)) => digests,
         Ok(None) => return true,
         Err(error) => {

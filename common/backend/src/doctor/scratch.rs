@@ -13,11 +13,15 @@ use crate::lock::requests;
 use crate::retry::{Backoff, REQUEST_TIMEOUT, repeatable, within};
 use crate::state::{StateFile, delete_if_idle, delete_objects, stored_version};
 use crate::{
-    Error, ErrorKind, ExclusiveLock, LockInfo, LockOptions, Result, State, Version, Workspace,
+    Error, ErrorKind, ExclusiveLock, LockInfo, LockOptions, LockReport, Result, State, Version,
+    Workspace,
 };
 
 /// How long a store may throttle the test of one condition.
 const PROBE_WINDOW: Duration = Duration::from_secs(10);
+
+const SCRATCH_FIX: &str =
+    "To test it, check once with a role that may use and delete workspaces named tflatch-doctor-*.";
 
 /// What the credentials may delete.
 #[derive(Clone, Copy, Default)]
@@ -50,6 +54,19 @@ pub(super) async fn examine(
             probe_ledger_write(checks, real.ledger.as_ref()).await;
             probe_deletes(checks, real, || adapter.is_first_party()).await
         } else {
+            // If it cannot even be read, the policy leaves it out, and says nothing of the real one.
+            let is_left_out = requests::read_ledger(locking.ledger.as_ref()).await.is_err()
+                || LockReport::read(Some(locking)).await.is_err();
+            let denied = on_scratch
+                .0
+                .iter_mut()
+                .filter(|check| is_left_out && check.verdict == Verdict::Fail);
+            for check in denied {
+                check.verdict = Verdict::Warn;
+                check.detail =
+                    format!("not tested on the real lock; on a scratch one, {}", check.detail);
+                check.fix = Some(SCRATCH_FIX.to_owned());
+            }
             checks.0.append(&mut on_scratch.0);
             scratch
         };
@@ -63,8 +80,7 @@ pub(super) async fn examine(
     let needs_state = locking.locks.iter().any(|lock| lock.spec().style != Style::Record);
     if !scratch.locks || !scratch.ledger || needs_state && !scratch.state {
         let detail = "not tested, as a scratch workspace could not be removed again";
-        let fix = "To test them, check once with a role that may use and delete workspaces named tflatch-doctor-*.";
-        checks.flag("conditions", Verdict::Warn, detail, fix);
+        checks.flag("conditions", Verdict::Warn, detail, SCRATCH_FIX);
     } else if !options.interrupt.is_stopped() {
         let result = probe_writes(checks, &state, scratch, options).await;
         if let Err(error) = result.and(delete_if_idle(locking.ledger.as_ref()).await) {

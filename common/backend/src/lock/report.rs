@@ -50,11 +50,24 @@ impl LockReport {
         self.survey.tenancy().filter(|(tenant, _)| tenant.id == *id && tenant.user() == Some(user))
     }
 
-    pub(crate) async fn read(locking: Option<&Locking>) -> Result<Self> {
+    /// From the lists `holders` and `queue`, as a server sends them.
+    #[doc(hidden)]
+    pub fn from_json(json: &serde_json::Value) -> Self {
+        let list = |name| {
+            json[name].as_array().into_iter().flatten().map(Participant::from_json).collect()
+        };
+        Self { holders: list("holders"), queue: list("queue"), ..Self::empty() }
+    }
+
+    fn empty() -> Self {
         let now = StoreTime::from_unix(UNIX_EPOCH.elapsed().unwrap_or_default());
         let survey = Survey { native: Vec::new(), ledger: None, now };
         let (holders, queue, ledger_error, obstacle, damaged) = Default::default();
-        let mut report = Self { holders, queue, ledger_error, survey, obstacle, damaged };
+        Self { holders, queue, ledger_error, survey, obstacle, damaged }
+    }
+
+    pub(crate) async fn read(locking: Option<&Locking>) -> Result<Self> {
+        let mut report = Self::empty();
         if let Some(locking) = locking {
             for lock in &locking.locks {
                 report.survey.native.push(requests::holder(lock.as_ref(), None).await?);

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use serde_json::{Value, json};
 use tflatch_protocol::{Blocker, Entry, Holder, StoreTime};
 
 use crate::text::{escape, format_duration};
@@ -50,7 +51,7 @@ impl Participant {
             operation: entry.operation.clone(),
             reason: entry.reason.clone(),
             age: Some(now.since(entry.since)),
-            renewed: Some(now.since(entry.renewed())),
+            renewed: entry.user().is_none().then(|| now.since(entry.renewed())),
             stale: entry.expired(now),
             native: false,
             foreign: false,
@@ -74,12 +75,45 @@ impl Participant {
         }
     }
 
+    /// As `docs/json.md` has it.
+    #[doc(hidden)]
+    pub fn to_json(&self) -> Value {
+        json!({
+            "id": self.id,
+            "mode": self.mode,
+            "native": self.native,
+            "who": self.who,
+            "operation": self.operation,
+            "reason": self.reason,
+            "age_seconds": self.age.map(|age| age.as_secs()),
+            "renewed_seconds_ago": self.renewed.map(|ago| ago.as_secs()),
+            "stale": self.stale,
+        })
+    }
+
+    pub(super) fn from_json(json: &Value) -> Self {
+        let text = |name| json[name].as_str().unwrap_or_default().to_owned();
+        let seconds = |name| json[name].as_u64().map(Duration::from_secs);
+        Self {
+            id: json["id"].as_str().map(Into::into),
+            mode: if json["mode"] == "shared" { Mode::Shared } else { Mode::Exclusive },
+            who: text("who"),
+            operation: text("operation"),
+            reason: text("reason"),
+            age: seconds("age_seconds"),
+            renewed: seconds("renewed_seconds_ago"),
+            stale: json["stale"] == true,
+            native: json["native"] == true,
+            foreign: false,
+        }
+    }
+
     pub(super) fn is_writer(&self) -> bool {
         self.mode == Mode::Exclusive
     }
 
     /// Whether `tflatch lock` took it, to outlast its process.
-    pub(super) fn is_lasting(&self) -> bool {
+    pub(crate) fn is_lasting(&self) -> bool {
         self.native && self.operation == Self::LASTING_OPERATION
     }
 

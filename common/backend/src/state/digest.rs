@@ -1,9 +1,10 @@
 //! Comparing a state with its digest, and mending the digest.
 
 use super::State;
-use super::read::{read_digest, read_unchecked};
+use super::read::{DIGEST_WINDOW, read_digest, read_unchecked};
 use super::write::store_digest;
 use crate::adapter::{Parts, Payload};
+use crate::retry::Backoff;
 use crate::{Error, ErrorKind, LockOptions, Result};
 
 /// A state's MD5 as recorded beside it, and as it really is. Both are lower-case hex.
@@ -37,6 +38,18 @@ impl State {
     /// Reads the state and its digest without a lock. `None` on a backend that keeps no digest.
     pub async fn digests(&self) -> Result<Option<Digests>> {
         Digests::read(&self.parts()).await
+    }
+
+    /// Like [`digests`](Self::digests), but gives a writer that is at work the time to store its digest.
+    pub(crate) async fn settled_digests(&self) -> Result<Option<Digests>> {
+        let mut backoff = Backoff::new(DIGEST_WINDOW);
+        loop {
+            let is_in_use = self.locks().await.is_ok_and(|report| !report.is_free());
+            let digests = self.digests().await?;
+            if digests.as_ref().is_none_or(Digests::agree) || !is_in_use || !backoff.pause().await {
+                return Ok(digests);
+            }
+        }
     }
 
     /// Records the digest that `seen` found the state to have, under the exclusive lock.

@@ -11,7 +11,7 @@ use serde::de::{IgnoredAny, MapAccess, Visitor};
 use crate::Result;
 
 /// Both tools write the serial and the lineage before any value, even when they encrypt.
-pub(super) const HEAD_BYTES: usize = 4096;
+const HEAD_BYTES: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Edition {

@@ -4,16 +4,17 @@ use std::fmt;
 use std::path::Path;
 
 use bytes::Bytes;
-use futures::{StreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use serde_json::Value;
+use struson::reader::JsonReader;
 use tokio::io::AsyncRead;
+use tokio_util::io::ReaderStream;
 
-use super::edition::HEAD_BYTES;
 use super::outline::Outline;
 use super::placeholder;
+use super::validation::{self, Cursor};
 use crate::adapter::Payload;
 use crate::{Error, ErrorKind, Result};
-
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// A whole state, in format 4 or in OpenTofu's encrypted envelope. Cloning is cheap.
 #[derive(Clone)]
@@ -33,27 +34,34 @@ impl StateFile {
         Self::read(file, &name).await
     }
 
-    /// Takes in `source`, and fails with [`ErrorKind::Invalid`] unless it is a whole state. `name`
-    /// is for messages. A byte-order mark, which stock cannot read, is dropped.
+    /// Takes in `source`, and fails with [`ErrorKind::Invalid`] unless it is a whole state that stock
+    /// can read. `name` is for messages. It may be in UTF-16, or have a byte-order mark.
     pub async fn read(source: impl AsyncRead + Send, name: &str) -> Result<Self> {
-        Self::check(Payload::read(source, name).await?, name).await
+        let unreadable = |cause| Error::io(format!("cannot read {name}"), &cause);
+        Self::check(ReaderStream::with_capacity(source, 1 << 18).map_err(unreadable), name).await
     }
 
-    pub(crate) async fn check(mut payload: Payload, name: &str) -> Result<Self> {
+    pub(crate) async fn check(body: impl Stream<Item = Result<Bytes>>, name: &str) -> Result<Self> {
         let refuse = |cause: &str| {
             Error::new(ErrorKind::Invalid, format!("{name} is not a state")).because(cause)
         };
-        match payload.slice(0, 3).await?.as_ref() {
-            BYTE_ORDER_MARK => payload = splice(&payload, 3, Bytes::new()).await?,
-            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, ..] | [_, 0, ..] => {
-                return Err(refuse("it is UTF-16, as Windows PowerShell's > writes")
-                    .with_hint("Save it as UTF-8."));
-            }
-            _ => {}
-        }
+        let not_text = || refuse("it is neither UTF-8 nor UTF-16").with_hint("Save it as UTF-8.");
+        let payload = Payload::collect(in_utf8(body, not_text)).await?;
         let outline = Outline::read(payload.body()).await?.map_err(|problem| {
             refuse(&problem).with_hint("Use a whole file, such as one from `state pull`.")
         })?;
+        match outline.format {
+            None => {}
+            Some(4) => validation::check(&payload).await?.map_err(|problem| {
+                refuse(&problem).with_hint("Correct that: Terraform could not read it.")
+            })?,
+            Some(old) => {
+                return Err(Error::new(ErrorKind::Invalid, format!("{name} has format {old}, not 4"))
+                    .with_hint(
+                        "The tool converts it: use `tflatch terraform state push`, or its `workspace new -state`.",
+                    ));
+            }
+        }
         Ok(Self { payload, outline })
     }
 
@@ -63,23 +71,51 @@ impl StateFile {
     }
 
     /// A copy that starts a history of its own. An encrypted state keeps its lineage, which is sealed
-    /// inside it too, and so does one that has it in an unusual place.
+    /// inside it too.
     pub(super) async fn with_new_lineage(&self) -> Result<Self> {
-        let head = self.payload.slice(0, HEAD_BYTES as u64).await?;
-        let head = head.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-        let old = format!("\"{}\"", self.outline.lineage);
-        let Some((before, _)) = head.split_once(&old).filter(|_| self.outline.contents.is_some())
-        else {
+        if self.is_encrypted() {
             return Ok(self.clone());
-        };
+        }
         let lineage = uuid::Uuid::new_v4().to_string();
-        let new_head = format!("{before}\"{lineage}\"").into();
-        let payload = splice(&self.payload, before.len() + old.len(), new_head).await?;
-        // The text that was replaced was the lineage only if the lineage has changed.
-        Ok(match Outline::read(payload.body()).await? {
-            Ok(outline) if outline.lineage == lineage => Self { payload, outline },
-            _ => self.clone(),
-        })
+        let payload = self.with_member("lineage", lineage.as_str().into()).await?;
+        Ok(Self { payload, outline: Outline { lineage, ..self.outline.clone() } })
+    }
+
+    /// Not for an encrypted state.
+    pub(super) async fn with_serial(&self, serial: u64) -> Result<Self> {
+        let payload = self.with_member("serial", serial.into()).await?;
+        Ok(Self { payload, outline: Outline { serial, ..self.outline.clone() } })
+    }
+
+    /// Sets one member of the top level, and keeps every other byte.
+    async fn with_member(&self, name: &'static str, value: Value) -> Result<Payload> {
+        let edit = Cursor::walk(&self.payload, move |cursor| {
+            let offset = |cursor: &Cursor| cursor.0.current_position(false).data_pos.unwrap_or(0);
+            cursor.0.peek()?;
+            let inside = offset(cursor) + 1;
+            let mut edit = (inside..inside, format!("\"{name}\":{value},"));
+            cursor.fields(|cursor, field| {
+                cursor.0.peek()?;
+                let start = offset(cursor);
+                cursor.skip()?;
+                if field == name {
+                    edit = (start..offset(cursor), value.to_string());
+                }
+                Ok(())
+            })?;
+            Ok(edit)
+        });
+        let (span, text) =
+            edit.await?.map_err(|problem| Error::new(ErrorKind::Invalid, problem))?;
+        let (before, after) =
+            (self.payload.span(0..span.start), self.payload.span(span.end..self.size()));
+        Payload::collect(before.chain(stream::iter([Ok(text.into())])).chain(after)).await
+    }
+
+    /// Whether it is in OpenTofu's envelope.
+    #[doc(hidden)]
+    pub fn is_encrypted(&self) -> bool {
+        self.outline.contents.is_none()
     }
 
     /// Rises with each change of the state.
@@ -98,12 +134,19 @@ impl StateFile {
     }
 }
 
-/// Replaces the first `length` bytes, which lie in the body's first piece, with `head`.
-async fn splice(payload: &Payload, length: usize, head: Bytes) -> Result<Payload> {
-    let rest = payload.body().enumerate().map(move |(index, piece)| {
-        piece.map(|piece| if index == 0 { piece.slice(length..) } else { piece })
-    });
-    Payload::collect(stream::iter([Ok(head)]).chain(rest)).await
+fn in_utf8(
+    body: impl Stream<Item = Result<Bytes>>,
+    not_text: impl Fn() -> Error,
+) -> impl Stream<Item = Result<Bytes>> {
+    let mut decoder = encoding_rs::UTF_8.new_decoder();
+    body.map_ok(Some).chain(stream::iter([Ok(None)])).map(move |chunk| {
+        let chunk = chunk?;
+        let bytes = chunk.as_deref().unwrap_or_default();
+        let mut text =
+            String::with_capacity(decoder.max_utf8_buffer_length(bytes.len()).unwrap_or(0));
+        let (.., is_malformed) = decoder.decode_to_string(bytes, &mut text, chunk.is_none());
+        if is_malformed { Err(not_text()) } else { Ok(text.into()) }
+    })
 }
 
 impl fmt::Debug for StateFile {

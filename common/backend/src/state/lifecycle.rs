@@ -3,7 +3,7 @@
 use super::outline::Outline;
 use super::write::store_digest;
 use super::{State, StateFile};
-use crate::adapter::{LedgerCell, Parts};
+use crate::adapter::{LedgerCell, Parts, Payload};
 use crate::lock::requests::read_ledger;
 use crate::retry::{remove_while, repeatable};
 use crate::{Deletion, Error, ErrorKind, LockId, LockOptions, Result, Version};
@@ -35,7 +35,9 @@ impl State {
         }
     }
 
-    pub(crate) async fn delete(&self, what: Deletion, options: &LockOptions) -> Result<()> {
+    /// As [`MultiState::delete_workspace`](crate::MultiState::delete_workspace).
+    #[doc(hidden)]
+    pub async fn delete(&self, what: Deletion, options: &LockOptions) -> Result<()> {
         let refuse =
             |kind| Error::new(kind, format!("cannot delete workspace \"{}\"", self.workspace));
         if self.workspace.is_default() {
@@ -57,6 +59,12 @@ impl State {
                 return Err(refuse(ErrorKind::Conflict).because(reason).with_hint(
                     "Destroy its resources first, or force the deletion and lose track of them.",
                 ));
+            }
+            if what == Deletion::Force
+                && self.rescue_file.is_some()
+                && let Some(stored) = super::read_unchecked(lock.parts().state.as_ref()).await?
+            {
+                self.rescue(&Payload::collect(stored).await?).await?;
             }
             Ok(seen)
         };

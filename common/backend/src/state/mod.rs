@@ -3,15 +3,19 @@
 mod digest;
 mod edition;
 mod file;
+mod legacy;
 mod lifecycle;
 mod outline;
 mod placeholder;
 mod push;
 mod read;
+mod rescue;
 mod transfer;
+mod validation;
 mod write;
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,6 +23,7 @@ pub use self::digest::Digests;
 pub(crate) use self::edition::Edition;
 pub use self::file::StateFile;
 pub(crate) use self::lifecycle::{delete_if_idle, delete_objects, stored_version};
+pub use self::outline::is_whole_state;
 pub use self::push::Overwrite;
 pub use self::read::StateReader;
 pub(crate) use self::read::{read, read_unchecked};
@@ -41,13 +46,21 @@ pub struct State {
     adapter: Arc<dyn Adapter>,
     workspace: Workspace,
     observer: Option<TransferObserver>,
+    /// Where a state that is replaced or deleted by force is saved first.
+    rescue_file: Option<PathBuf>,
     /// Whether a ledger may be created without proof that the store enforces conditions.
     trusts_store: bool,
 }
 
 impl State {
     pub(crate) fn new(adapter: Arc<dyn Adapter>, workspace: Workspace) -> Self {
-        Self { trusts_store: adapter.is_first_party(), adapter, workspace, observer: None }
+        Self {
+            trusts_store: adapter.is_first_party(),
+            adapter,
+            workspace,
+            observer: None,
+            rescue_file: None,
+        }
     }
 
     /// For a workspace that nobody else uses, on which the caller tests the store itself.
@@ -113,6 +126,19 @@ impl State {
         Ok(self.workspace.is_default()
             || !self.is_new().await?
             || stored_version(&self.parts()).await?.is_some())
+    }
+
+    /// Fails unless there is a state, or for a named workspace that which makes it exist. For whatever
+    /// would otherwise act on a misspelt name or key.
+    #[doc(hidden)]
+    pub async fn require_existing(&self) -> Result<()> {
+        if self.version().await?.is_some() || !self.workspace.is_default() && self.exists().await? {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::NotFound, format!("there is no state at {}", self.address()))
+            .with_hint(
+                "Check the workspace with `tflatch workspace list`, and the backend's settings.",
+            ))
     }
 
     /// Whether stock, on opening this workspace, would lock it and store an empty state.

@@ -17,6 +17,9 @@ use serde_json::error::Category;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use tokio_util::sync::CancellationToken;
 
+use super::legacy::{self, Module};
+use super::validation;
+use crate::adapter::Payload;
 use crate::{Error, ErrorKind, Result, StateReader};
 
 /// Why bytes are not a state, as in "it ends early". It quotes none of them.
@@ -27,7 +30,8 @@ pub(super) type Malformed = String;
 pub(super) struct Outline {
     pub(super) serial: u64,
     pub(super) lineage: String,
-    /// `None` if the state is encrypted.
+    /// `None` if the state is encrypted, as is the next.
+    pub(super) format: Option<u64>,
     pub(super) contents: Option<Contents>,
 }
 
@@ -45,13 +49,14 @@ struct Fields<O> {
     lineage: Option<String>,
     outputs: Option<O>,
     resources: Option<Resources>,
+    modules: Option<Vec<Module>>,
     encryption_version: Option<String>,
     encrypted_data: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
 struct Resource {
-    mode: Mode,
+    mode: Option<Mode>,
     instances: Option<Vec<IgnoredAny>>,
 }
 
@@ -84,27 +89,35 @@ impl Outline {
                     is_empty: resources.count == 0 && !has_outputs,
                 })
             }
+            Some(1..=3) => Some(legacy::contents(&fields.modules.unwrap_or_default())),
             Some(other) => return Err(format!("it has format {other}, not 4")),
             None => return Err("it has no format version".into()),
         };
-        let (serial, lineage) =
-            fields.serial.zip(fields.lineage).ok_or("it lacks a serial or a lineage")?;
-        Ok(Self { serial, lineage, contents })
+        let (serial, lineage) = (fields.serial.unwrap_or(0), fields.lineage.unwrap_or_default());
+        Ok(Self { serial, lineage, format: fields.version, contents })
     }
 }
 
 impl StateReader {
-    /// The state's `outputs` member; all else streams past. `address` is for messages.
+    /// The `outputs` member of a state that stock can read. `address` is for messages.
     #[doc(hidden)]
     pub async fn outputs<O>(self, address: &str) -> Result<O>
     where
         O: DeserializeOwned + Default + Send + 'static,
     {
         let refuse = |kind| Error::new(kind, format!("cannot read the outputs of {address}"));
-        let read = parse::<Object<O>>(self).await?.and_then(|Object(mut fields)| {
-            let outputs = fields.outputs.take();
-            Ok(Outline::of(fields, outputs.is_some())?.contents.and(Some(outputs)))
+        let payload = Payload::collect(self).await?;
+        let read = parse::<Object<O>>(payload.body()).await?.and_then(|Object(mut fields)| {
+            let outputs = match (fields.version, &fields.modules) {
+                (Some(1..=3), Some(modules)) => legacy::outputs(modules),
+                _ => fields.outputs.take(),
+            };
+            Ok(Outline::of(fields, outputs.is_some())?.format.map(|format| (format, outputs)))
         });
+        let read = match read {
+            Ok(Some((4, outputs))) => validation::check(&payload).await?.map(|()| Some(outputs)),
+            read => read.map(|read| read.map(|(_, outputs)| outputs)),
+        };
         match read {
             Ok(Some(outputs)) => Ok(outputs.unwrap_or_default()),
             Ok(None) => Err(refuse(ErrorKind::Unsupported)
@@ -112,9 +125,14 @@ impl StateReader {
                 .with_hint("Read it with OpenTofu's terraform_remote_state, which has the key.")),
             Err(problem) => Err(refuse(ErrorKind::Corrupt)
                 .because(problem)
-                .with_hint("Check that the settings name a state from Terraform 0.12 or later.")),
+                .with_hint("Check that the settings name a state that Terraform can read.")),
         }
     }
+}
+
+/// Whether the bytes are a state from beginning to end, as opposed to one that was torn.
+pub async fn is_whole_state(payload: &Payload) -> Result<bool> {
+    Ok(Outline::read(payload.body()).await?.is_ok())
 }
 
 /// Equal for states that differ only in layout, in the order of names, or in the tool that wrote
@@ -232,7 +250,7 @@ impl<'de> Visitor<'de> for Resources {
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut resources: A) -> Result<Self, A::Error> {
         while let Some(Resource { mode, instances }) = resources.next_element()? {
             self.count += 1;
-            if mode == Mode::Managed {
+            if mode == Some(Mode::Managed) {
                 self.managed_instances += instances.map_or(0, |instances| instances.len());
             }
         }

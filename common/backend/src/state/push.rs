@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use super::outline::{Outline, fingerprint};
-use super::{State, StateFile};
+use super::{Edition, State, StateFile, read_unchecked};
 use crate::adapter::Payload;
 use crate::{Error, ErrorKind, ExclusiveLock, LockOptions, Result, Version};
 
@@ -18,8 +18,11 @@ pub enum Overwrite {
 }
 
 impl State {
-    /// Stores `file` byte for byte under the exclusive lock, and returns its version. That is
-    /// `None` if it is the stored state already, which is not stored again.
+    /// Stores `file` under the exclusive lock, and returns its version. That is `None` if it is the
+    /// stored state already, which is not stored again.
+    ///
+    /// Only its serial is changed, to one above both its own and the stored state's, so that every
+    /// saved plan is stale. An encrypted file cannot be changed, so its serial must be the higher.
     ///
     /// Fails with [`ErrorKind::Conflict`] if the stored state is not one that may be overwritten.
     pub async fn push(
@@ -28,36 +31,88 @@ impl State {
         what: Overwrite,
         options: &LockOptions,
     ) -> Result<Option<Version>> {
+        Ok(self.push_and_tell_serial(file, what, options).await?.map(|(version, _)| version))
+    }
+
+    /// Like [`push`](Self::push), and also gives the serial that was stored.
+    #[doc(hidden)]
+    pub async fn push_and_tell_serial(
+        &self,
+        file: &StateFile,
+        what: Overwrite,
+        options: &LockOptions,
+    ) -> Result<Option<(Version, u64)>> {
         self.exclusively("state-push", options, async |lock| {
-            match lock.unless_cancelled(self.to_replace(file, what, lock)).await? {
-                Push::Replace(version) => {
-                    lock.store(file.payload.clone(), version.as_ref()).await.map(Some)
-                }
-                Push::Skip => Ok(None),
-            }
+            let Some((file, replaces)) =
+                lock.unless_cancelled(self.prepare(file, what, lock)).await?
+            else {
+                return Ok(None);
+            };
+            Ok(Some((lock.store(file.payload.clone(), replaces.as_ref()).await?, file.serial())))
         })
         .await
     }
 
-    async fn to_replace(
+    /// What to store and the version that it replaces, unless there is nothing to do.
+    async fn prepare(
         &self,
         file: &StateFile,
         what: Overwrite,
         lock: &ExclusiveLock,
-    ) -> Result<Push> {
-        if what == Overwrite::Force {
-            return self.version().await.map(Push::Replace);
-        }
-        let Some(reader) = lock.read().await? else { return Ok(Push::Replace(None)) };
+    ) -> Result<Option<(StateFile, Option<Version>)>> {
+        let is_forced = what == Overwrite::Force;
+        let reader = match is_forced {
+            true => read_unchecked(lock.parts().state.as_ref()).await?,
+            false => lock.read().await?,
+        };
+        let Some(reader) = reader.filter(|_| !lock.stored_placeholder()) else {
+            return Ok(Some((self.above(file, None).await?, None)));
+        };
         let version = reader.version().clone();
-        let is_newer = supersedes(file, &Payload::collect(reader).await?, lock).await?;
-        Ok(if is_newer { Push::Replace(Some(version)) } else { Push::Skip })
+        let stored = Payload::collect(reader).await?;
+        let changes = match is_forced {
+            // Storing it again is also a way to mend its digest.
+            true => {
+                stored.md5() != file.payload.md5()
+                    || !self.digests().await?.is_none_or(|d| d.agree())
+            }
+            false => supersedes(file, &stored, lock).await?,
+        };
+        if !changes {
+            return Ok(None);
+        }
+        let is_new_content = stored.md5() != file.payload.md5();
+        let file = self.above(file, serial_of(&stored).await?.filter(|_| is_new_content)).await?;
+        if is_forced {
+            self.rescue(&stored).await?;
+        }
+        Ok(Some((file, Some(version))))
+    }
+
+    async fn above(&self, file: &StateFile, stored: Option<u64>) -> Result<StateFile> {
+        let refuse = |cause: String| {
+            Error::new(ErrorKind::Conflict, format!("did not overwrite {}", self.address()))
+                .because(cause)
+        };
+        match stored.max(Some(file.serial())).and_then(|highest| highest.checked_add(1)) {
+            _ if file.is_encrypted() && stored < Some(file.serial()) => Ok(file.clone()),
+            _ if file.is_encrypted() => Err(refuse(format!(
+                "the file is encrypted, so its serial, {}, cannot be raised above the stored one, and saved plans could still be applied",
+                file.serial()
+            ))
+            .with_hint("Decrypt it with `tofu state pull`, raise its serial, and use `tflatch tofu state push`.")),
+            Some(serial) => file.with_serial(serial).await,
+            None => Err(refuse("no serial is higher".into()).with_hint("Lower the file's serial.")),
+        }
     }
 }
 
-enum Push {
-    Replace(Option<Version>),
-    Skip,
+/// Even a torn state usually begins with it.
+async fn serial_of(stored: &Payload) -> Result<Option<u64>> {
+    Ok(match Edition::read(stored.body()).await? {
+        Some(edition) => Some(edition.serial),
+        None => Outline::read(stored.body()).await?.ok().map(|outline| outline.serial),
+    })
 }
 
 /// False if the two are the same state, and an error if `file` must not replace `stored`.

@@ -16,8 +16,9 @@ use crate::{Error, ErrorKind, Result, Version};
 
 /// The longest silence in the middle of a download.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
-/// A writer stores the digest after the state, so a reader without a lock can come between.
-const DIGEST_WINDOW: Duration = Duration::from_secs(3);
+/// A writer stores the digest after the state, so a reader without a lock can come between. Stock
+/// waits 10 seconds for it.
+pub(super) const DIGEST_WINDOW: Duration = Duration::from_secs(11);
 
 /// The bytes of one version of a state, exactly as stored.
 pub struct StateReader {

@@ -11,8 +11,10 @@ const MAX_KEPT_TOKENS: usize = 50_000;
 pub(super) enum Kind {
     Name(String),
     Number(String),
-    /// A string or a heredoc. `None` if it interpolates something.
-    Text(Option<String>),
+    /// A string or a heredoc.
+    Text(String),
+    /// One that interpolates something, which is kept as it is written.
+    Template(String),
     Open(char),
     Close,
     Newline,
@@ -31,7 +33,7 @@ impl Token {
     /// A name or a plain string, either of which may label a block.
     pub(super) fn word(&self) -> Option<&str> {
         match &self.kind {
-            Kind::Name(word) | Kind::Text(Some(word)) => Some(word),
+            Kind::Name(word) | Kind::Text(word) => Some(word),
             _ => None,
         }
     }
@@ -137,8 +139,8 @@ impl<'a> Lexer<'a> {
     fn next_kind(&mut self) -> Parsed<Option<Kind>> {
         let Some(first) = self.rest.chars().next() else { return Ok(None) };
         Ok(Some(match first {
-            '"' => Kind::Text(self.quoted()?),
-            '<' if self.rest.starts_with("<<") => Kind::Text(self.heredoc()?),
+            '"' => self.quoted()?,
+            '<' if self.rest.starts_with("<<") => self.heredoc()?,
             '0'..='9' => {
                 Kind::Number(self.take_while(|c| c.is_ascii_alphanumeric() || c == '.').into())
             }

@@ -11,7 +11,7 @@ pub(super) fn evaluate(tokens: &[Token]) -> Option<Value> {
     let end = tokens.iter().rposition(|token| token.kind != Kind::Newline)?;
     let tokens = &tokens[start..=end];
     match (&tokens[0].kind, &tokens[1..]) {
-        (Kind::Text(text), []) => text.clone().map(Value::String),
+        (Kind::Text(text), []) => Some(text.as_str().into()),
         (Kind::Name(name), []) if matches!(name.as_str(), "true" | "false" | "null") => {
             name.parse().ok()
         }
@@ -44,5 +44,18 @@ fn number(digits: &str) -> Option<Value> {
     match digits.parse::<i64>() {
         Ok(integer) => Some(integer.into()),
         Err(_) => serde_json::Number::from_f64(digits.parse().ok()?).map(Value::Number),
+    }
+}
+
+/// Any expression as a template, near enough to find its references.
+pub(super) fn as_template(tokens: &[Token]) -> String {
+    let spell = |token: &Token| match &token.kind {
+        Kind::Name(text) | Kind::Template(text) => text.clone(),
+        Kind::Sign(sign) => sign.to_string(),
+        _ => "?".to_owned(),
+    };
+    match tokens {
+        [Token { kind: Kind::Template(text), .. }] => text.clone(),
+        _ => format!("${{{}}}", tokens.iter().map(spell).collect::<String>()),
     }
 }

@@ -55,6 +55,18 @@ pub(crate) fn has_setting(text: &str, name: &str) -> bool {
         .any(|token| matches!(&token.kind, Kind::Name(word) if word == name))
 }
 
+/// The top-level blocks of one type, with the label as their kind, and without nested blocks.
+pub(crate) fn blocks(text: &str, keyword: &'static str) -> Vec<Block> {
+    let tokens = lexer::tokenize(text, |first| first.word() == Some(keyword)).unwrap_or_default();
+    let block = |item| {
+        let labelled = as_block::<2>(item).map(|([_, label], body)| (label, body));
+        let (label, body) = labelled.or(as_block::<1>(item).map(|(_, body)| ("", body)))?;
+        let attributes = items(body).filter_map(|item| attribute(item).ok()).collect();
+        Some(Block { kind: label.to_owned(), line: item[0].line, attributes })
+    };
+    items(&tokens).filter_map(block).collect()
+}
+
 /// A file of nothing but attributes.
 pub(crate) fn bare_attributes(text: &str) -> Parsed<Vec<Attribute>> {
     attributes(&lexer::tokenize(text, |_| true)?)
@@ -103,23 +115,23 @@ fn check_quotes(tokens: &[Token]) -> Parsed<()> {
 }
 
 fn attributes(body: &[Token]) -> Parsed<Vec<Attribute>> {
-    let mut attributes = Vec::new();
-    for item in items(body) {
-        let line = item[0].line;
-        check_quotes(item)?;
-        let (name, value) = match item {
-            [
-                Token { kind: Kind::Name(name), .. },
-                Token { kind: Kind::Sign('='), .. },
-                value @ ..,
-            ] if !value.is_empty() => (name, literal::evaluate(value)),
-            // Only backends that tflatch does not have take nested blocks.
-            [Token { kind: Kind::Name(name), .. }, rest @ ..] if name == "workspaces" => {
-                (name, enclosed(rest, '{').map(|_| Value::Null))
-            }
-            _ => return Err(SyntaxError { line, problem: "expected NAME = VALUE" }),
-        };
-        attributes.push(Attribute { name: name.clone(), line, value });
-    }
-    Ok(attributes)
+    items(body).map(attribute).collect()
+}
+
+fn attribute(item: &[Token]) -> Parsed<Attribute> {
+    let line = item[0].line;
+    check_quotes(item)?;
+    let (name, value) = match item {
+        [Token { kind: Kind::Name(name), .. }, Token { kind: Kind::Sign('='), .. }, value @ ..]
+            if !value.is_empty() =>
+        {
+            (name, literal::evaluate(value).ok_or_else(|| literal::as_template(value)))
+        }
+        // Only backends that tflatch does not have take nested blocks.
+        [Token { kind: Kind::Name(name), .. }, rest @ ..] if name == "workspaces" => {
+            (name, enclosed(rest, '{').map(|_| Value::Null).ok_or_else(String::new))
+        }
+        _ => return Err(SyntaxError { line, problem: "expected NAME = VALUE" }),
+    };
+    Ok(Attribute { name: name.clone(), line, value })
 }

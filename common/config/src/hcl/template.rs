@@ -1,6 +1,6 @@
-//! Quoted strings and heredocs. Each yields its text, or `None` if it interpolates something.
+//! Quoted strings and heredocs.
 
-use super::lexer::{Lexer, MAX_NESTING, is_name_char};
+use super::lexer::{Kind, Lexer, MAX_NESTING, is_name_char};
 use super::{Parsed, SyntaxError};
 
 #[derive(Default)]
@@ -9,8 +9,14 @@ struct Template {
     interpolates: bool,
 }
 
+impl Template {
+    fn into_kind(self) -> Kind {
+        if self.interpolates { Kind::Template(self.text) } else { Kind::Text(self.text) }
+    }
+}
+
 impl Lexer<'_> {
-    pub(super) fn quoted(&mut self) -> Parsed<Option<String>> {
+    pub(super) fn quoted(&mut self) -> Parsed<Kind> {
         let line = self.line;
         let mut template = Template::default();
         self.eat("\"");
@@ -24,7 +30,7 @@ impl Lexer<'_> {
                 self.piece(&mut template)?;
             }
         }
-        Ok((!template.interpolates).then_some(template.text))
+        Ok(template.into_kind())
     }
 
     fn escape(&mut self) -> Option<char> {
@@ -44,7 +50,7 @@ impl Lexer<'_> {
         char::from_u32(code)
     }
 
-    pub(super) fn heredoc(&mut self) -> Parsed<Option<String>> {
+    pub(super) fn heredoc(&mut self) -> Parsed<Kind> {
         let line = self.line;
         self.eat("<<");
         let indented = self.eat("-");
@@ -64,11 +70,12 @@ impl Lexer<'_> {
         }
         self.take_while(|c| c != '\n');
         let text = if indented { unindent(&template.text) } else { template.text };
-        Ok((!template.interpolates).then_some(text))
+        Ok(Template { text, ..template }.into_kind())
     }
 
     /// One character, one escaped introducer or one whole interpolation.
     fn piece(&mut self, template: &mut Template) -> Parsed<()> {
+        let start = self.rest;
         if self.rest.starts_with("$${") || self.rest.starts_with("%%{") {
             template.text.push_str(&self.take(3)[1..]);
         } else if self.eat("${") || self.eat("%{") {
@@ -80,6 +87,9 @@ impl Lexer<'_> {
             self.templates += 1;
             self.scan(&mut |_| Ok(()))?;
             self.templates -= 1;
+            if self.templates == 0 {
+                template.text.push_str(&start[..start.len() - self.rest.len()]);
+            }
         } else {
             let length = self.rest.chars().next().map_or(0, char::len_utf8);
             template.text.push_str(self.take(length));

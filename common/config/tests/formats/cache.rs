@@ -54,7 +54,7 @@ fn converted(value: &Value, choices: &Choices) -> Value {
 }
 
 #[test]
-fn only_a_changed_block_is_warned_about() {
+fn only_a_changed_block_makes_the_cache_out_of_date() {
     let folder = Folder::new();
     check_both_ways(150, (settings(), choices(), any::<bool>()), |(mut block, choices, edit)| {
         folder.write(CACHE, cache(&converted(&block, &choices)).to_string());
@@ -63,8 +63,11 @@ fn only_a_changed_block_is_warned_about() {
             block[name] = "an edited value".into();
         }
         folder.write("main.tf", module::native_file(&block, &choices));
-        let warning = folder.workdir().find_backend(&[]).unwrap().warning;
-        assert_eq!(warning.as_ref().map(|text| text.contains("differs in")), edit.then_some(true));
+        let outdated = folder.workdir().find_backend(&[]).unwrap().outdated;
+        assert_eq!(
+            outdated.map(|error| error.message().contains("differs in")),
+            edit.then_some(true)
+        );
         edit
     });
 }
@@ -78,7 +81,7 @@ fn comparing_deep_values_ends() {
         "main.tf",
         format!("terraform {{\nbackend s3 {{ deep = {} }}\n}}", nested(json!(1))),
     );
-    assert_eq!(folder.workdir().find_backend(&[]).unwrap().warning, None);
+    assert!(folder.workdir().find_backend(&[]).unwrap().outdated.is_none());
 }
 
 #[test]

@@ -39,7 +39,7 @@ fn states() -> impl Strategy<Value = (Value, Outline)> {
             "resources": Value::from_iter(resources),
             "check_results": [inner],
         });
-        (state, Outline { serial, lineage, contents: Some(contents) })
+        (state, Outline { serial, lineage, format: Some(4), contents: Some(contents) })
     })
 }
 

@@ -1,0 +1,48 @@
+//! Saving a state before it is replaced or deleted by force.
+
+use std::path::{Path, PathBuf};
+
+use futures::TryStreamExt;
+use tokio::io::AsyncWriteExt;
+
+use super::State;
+use crate::adapter::Payload;
+use crate::{Error, Result};
+
+impl State {
+    /// A handle whose forced push or deletion first saves the stored state in a new file at `path`,
+    /// which only its owner can read.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn rescuing_to(self, path: PathBuf) -> Self {
+        Self { rescue_file: Some(path), ..self }
+    }
+
+    pub(super) async fn rescue(&self, stored: &Payload) -> Result<()> {
+        let Some(path) = &self.rescue_file else { return Ok(()) };
+        save(stored, path).await.map_err(|cause| {
+            Error::io(
+                format!(
+                    "did not change {}, as it cannot be saved to {}",
+                    self.address(),
+                    path.display()
+                ),
+                &cause,
+            )
+            .with_hint("Make that folder writable, or make room in it.")
+        })
+    }
+}
+
+async fn save(stored: &Payload, path: &Path) -> std::io::Result<()> {
+    let mut file =
+        tokio::fs::File::options().write(true).create_new(true).mode(0o600).open(path).await?;
+    let unfinished = tempfile::TempPath::try_from_path(path)?;
+    let mut body = stored.body().map_err(std::io::Error::other);
+    while let Some(chunk) = body.try_next().await? {
+        file.write_all(&chunk).await?;
+    }
+    file.flush().await?;
+    file.sync_all().await?;
+    unfinished.keep().map(drop).map_err(Into::into)
+}
