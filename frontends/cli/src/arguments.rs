@@ -46,6 +46,7 @@ A configuration:
   [backends.network]
   type = "gcs"
   bucket = "acme-states"
+  workspaces = ["pr-*"]
 
   [users.ci]
   tokens = ["sha256:…"]
@@ -76,7 +77,7 @@ pub struct Common {
     /// Work in this directory
     #[arg(long, global = true, value_name = "DIR")]
     pub chdir: Option<PathBuf>,
-    /// Add to the backend block, as for `init`; may be repeated
+    /// Add to the backend's settings; may be repeated
     #[arg(long, global = true, value_name = "FILE|NAME=VALUE")]
     pub backend_config: Vec<String>,
     /// Use this workspace instead of the selected one
@@ -242,7 +243,7 @@ pub enum Workspace {
     /// Delete a workspace with its state
     Delete {
         name: String,
-        /// Even if its state tracks resources
+        /// Even if its state tracks resources; that is saved here first
         #[arg(long)]
         force: bool,
     },
@@ -256,7 +257,7 @@ pub enum State {
     Push {
         /// The state, or - for stdin
         file: PathBuf,
-        /// Skip the lineage and serial checks
+        /// Skip the lineage and serial checks, and save the stored state here first
         #[arg(long)]
         force: bool,
     },

@@ -3,8 +3,10 @@
 mod arguments;
 mod child;
 mod commands;
+mod credential;
 mod permit;
 mod private_file;
+mod served;
 mod tool;
 mod ui;
 mod wrap;

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use tflatch::{Error, Result};
@@ -15,6 +16,11 @@ pub struct PrivateFile {
 }
 
 impl PrivateFile {
+    pub fn holding(bytes: &[u8]) -> Result<Self> {
+        let created = Self::create()?;
+        created.file.write_all_at(bytes, 0).map_err(unwritable).map(|()| created)
+    }
+
     pub fn create() -> Result<Self> {
         let created = tempfile::Builder::new().prefix("tflatch-").tempfile();
         let (file, name) = created.map(tempfile::NamedTempFile::into_parts).map_err(unwritable)?;

@@ -1,10 +1,10 @@
-//! One line of JSON on stderr for each lock, unlock and write.
+//! One line of JSON on stderr for each request about a state, and for each that is turned away.
 
 use std::io::Write;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use http::StatusCode;
+use axum::response::Response;
 use jiff::Timestamp;
 use prometheus_client::metrics::counter::Counter;
 use serde_json::{Value, json};
@@ -79,8 +79,8 @@ impl Record {
         self.fields[name] = value.into();
     }
 
-    pub(crate) fn close<T>(mut self, outcome: &Result<T, Refusal>) {
-        let status = outcome.as_ref().map_or_else(|refusal| refusal.status, |_| StatusCode::OK);
+    pub(crate) fn close(mut self, outcome: &Result<Response, Refusal>) {
+        let status = outcome.as_ref().map_or_else(|refusal| refusal.status, Response::status);
         self.note("status", status.as_u16());
         if let Err(refusal) = outcome {
             self.note("error", refusal.reason.as_str());

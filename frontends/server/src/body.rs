@@ -10,6 +10,7 @@ use futures::{StreamExt, stream};
 use http::{HeaderMap, StatusCode};
 use md5::{Digest, Md5};
 use tflatch::{Error, ErrorKind};
+use tflatch_backend::adapter::Payload;
 use tflatch_backend::desk::Upload;
 use tokio::time::{Instant, timeout_at};
 
@@ -31,8 +32,34 @@ pub(crate) async fn small(headers: &HeaderMap, body: Body) -> Result<Vec<u8>, Re
     }
 }
 
-/// A whole state.
-pub(crate) async fn state(headers: &HeaderMap, body: Body, limit: u64) -> Result<Upload, Refusal> {
+/// A body that is to be a state. It takes next to no memory until it is checked.
+pub(crate) struct Received {
+    payload: Payload,
+    md5: Option<[u8; 16]>,
+}
+
+impl Received {
+    pub(crate) fn size(&self) -> u64 {
+        self.payload.size()
+    }
+
+    pub(crate) async fn check(self) -> Result<Upload, Refusal> {
+        Upload::check(self.payload, self.md5).await.map_err(refusal)
+    }
+}
+
+fn refusal(error: Error) -> Refusal {
+    match error.kind() {
+        ErrorKind::Invalid => Refusal::bad_request(error),
+        _ => Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error),
+    }
+}
+
+pub(crate) async fn state(
+    headers: &HeaderMap,
+    body: Body,
+    limit: u64,
+) -> Result<Received, Refusal> {
     let (md5, intake) = (content_md5(headers)?, Intake::new(body, limit)?);
     // The client's own fault has a status, which the library's error cannot carry.
     let fault = Mutex::new(None);
@@ -43,12 +70,10 @@ pub(crate) async fn state(headers: &HeaderMap, body: Body, limit: u64) -> Result
             Err(Error::new(ErrorKind::Invalid, "cannot read the body"))
         }
     });
-    let received = Upload::receive(chunks, md5).await;
+    let received = Payload::spool(chunks).await;
     let fault = fault.into_inner().unwrap_or_else(PoisonError::into_inner);
-    received.map_err(|error| match error.kind() {
-        ErrorKind::Invalid => fault.unwrap_or_else(|| Refusal::bad_request(error)),
-        _ => Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error),
-    })
+    let payload = received.map_err(|error| fault.unwrap_or_else(|| refusal(error)))?;
+    Ok(Received { payload, md5 })
 }
 
 fn content_md5(headers: &HeaderMap) -> Result<Option<[u8; 16]>, Refusal> {

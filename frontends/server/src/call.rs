@@ -31,14 +31,20 @@ impl Call {
         request: Parts,
         record: &mut Record,
     ) -> Result<Self, Refusal> {
+        let target = Target::parse(request.uri.path(), service.desks.have_names());
+        record.note("path", target.as_ref().ok().map(Target::path));
         let user = service.identify(&request)?;
         record.note("user", user.name.as_str());
-        let target = Target::parse(request.uri.path(), service.desks.have_names())?;
-        record.note("path", target.path());
+        let target = target?;
         require(&user, Role::Read, &target)?;
         let desk = service.desks.desk(&target)?;
         let query = request.uri.query().unwrap_or_default().to_owned();
         Ok(Self { service, user, target, desk, peer, query, headers: request.headers })
+    }
+
+    /// Not for what ends a hold, or is done under one: that must work whatever has changed since.
+    pub(crate) async fn require_served(&self) -> Result<(), Refusal> {
+        self.service.desks.admit(&self.target, &self.desk).await
     }
 
     pub(crate) fn require(&self, role: Role) -> Result<(), Refusal> {

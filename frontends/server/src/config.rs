@@ -9,7 +9,9 @@ use serde_json::{Map, Value};
 use tflatch::{BackendConfig, Error, ErrorKind, Result};
 use tflatch_backend::text::parse_duration;
 
+use crate::setup::Served;
 use crate::users::{self, Grant, Role, TokenHash, User};
+use crate::workspaces::Named;
 use crate::{Setup, limits, tls};
 
 const MAX_NAME_BYTES: usize = 64;
@@ -74,12 +76,13 @@ impl File {
             self.users.into_iter().map(|(name, account)| user(name, account, &backend_names));
         let mut setup =
             Setup { users: users.collect::<Result<_>>()?, ..Setup::new(BTreeMap::new()) };
-        for (name, settings) in self.backends {
+        for (name, mut settings) in self.backends {
             check_name("backend", &name)?;
             let in_backend = |error| within(&format!("backend \"{name}\""), &error);
+            let named = named(settings.remove("workspaces")).map_err(in_backend)?;
             let config = backend(settings, folder).map_err(in_backend)?;
-            let opened = tflatch::open(&config).await.map_err(in_backend)?;
-            setup.backends.insert(name, opened);
+            let backend = tflatch::open(&config).await.map_err(in_backend)?;
+            setup.backends.insert(name, Served { backend, named });
         }
         if let Some(Tls { certificate, key }) = self.tls {
             setup.tls = Some(tls::acceptor(&folder.join(certificate), &folder.join(key))?);
@@ -115,6 +118,21 @@ fn backend(mut settings: Map<String, Value>, folder: &Path) -> Result<BackendCon
     Ok(settings.into_iter().fold(config, |config, (name, value)| config.set(name, value)))
 }
 
+fn named(listed: Option<Value>) -> Result<Named> {
+    let patterns =
+        listed.map_or(Some(Vec::new()), |list| serde_json::from_value::<Vec<String>>(list).ok());
+    let patterns =
+        patterns.filter(|patterns| patterns.iter().all(|pattern| is_workspace_pattern(pattern)));
+    patterns.map(Named::Listed).ok_or_else(|| {
+        invalid("workspaces is not a list of names")
+            .with_hint("Write one such as [\"prod\", \"pr-*\"].")
+    })
+}
+
+fn is_workspace_pattern(pattern: &str) -> bool {
+    tflatch_backend::Workspace::new(&pattern.replace('*', "x")).is_ok()
+}
+
 fn user(name: String, account: Account, backends: &[&str]) -> Result<User> {
     check_name("user", &name)?;
     let tokens: Option<Vec<_>> = account.tokens.iter().map(|text| TokenHash::parse(text)).collect();
@@ -127,9 +145,7 @@ fn user(name: String, account: Account, backends: &[&str]) -> Result<User> {
             |cause| invalid(format!("the pattern \"{pattern}\" of user \"{name}\" {cause}"));
         let (backend, workspace) = pattern
             .split_once('/')
-            .filter(|(_, workspace)| {
-                tflatch_backend::Workspace::new(&workspace.replace('*', "x")).is_ok()
-            })
+            .filter(|(_, workspace)| is_workspace_pattern(workspace))
             .ok_or_else(|| {
                 refuse("is malformed")
                     .with_hint("Write BACKEND/WORKSPACE, with * for any characters.")
@@ -205,6 +221,7 @@ mod tests {
             (format!("max_state_mib = 0\n{BACKEND}"), "out of range"),
             ("[backends.app]\npath = \"hunter2\"".into(), "backend \"app\": it has no type"),
             (format!("{BACKEND}pth = \"hunter2\""), "pth"),
+            (format!("{BACKEND}workspaces = \"hunter2\""), "workspaces is not a list"),
             ("[backends.\"..\"]\ntype = \"local\"".into(), "not a name for a backend"),
             (
                 user("tokens = \"hunter2, expected hunter2\"\nroles = {}"),

@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use tflatch::{Backend, DEFAULT_WORKSPACE, Result, State};
+use tflatch::{Backend, DEFAULT_WORKSPACE, ErrorKind, Result, State};
 use tflatch_backend::desk::{Desk, Rules};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
 use crate::limits;
 use crate::refusal::Refusal;
-use crate::setup::UNNAMED;
+use crate::setup::{Served, UNNAMED};
 use crate::target::Target;
+use crate::workspaces::Named;
 
 /// Past this many, the idle desks go, however lately they were used.
 const MAX_DESKS: usize = 10_000;
@@ -27,6 +28,7 @@ pub(crate) struct Desks {
 
 struct Store {
     backend: Box<dyn Backend>,
+    named: Named,
     reads: Turns,
     writes: Turns,
     /// These keep their turn while they wait for the lock, so they must not hold up its holder.
@@ -36,6 +38,8 @@ struct Store {
 struct Open {
     desk: Arc<Desk>,
     used: Instant,
+    /// When its workspace was last found to be one that is served.
+    admitted: Arc<tokio::sync::Mutex<Option<Instant>>>,
 }
 
 impl Open {
@@ -44,29 +48,38 @@ impl Open {
     }
 }
 
-/// Bounds the transfers with one store.
-#[derive(Clone)]
-pub(crate) struct Turns(Arc<Semaphore>);
+/// Bounds the transfers with one store, by their number and by their memory.
+pub(crate) struct Turns {
+    free: Arc<Semaphore>,
+    /// What the smallest transfer counts as.
+    least_kib: u32,
+}
 
 impl Turns {
-    pub(crate) async fn take(&self) -> Result<OwnedSemaphorePermit, Refusal> {
-        let turn = tokio::time::timeout(limits::TURN_TIME, self.0.clone().acquire_owned()).await;
+    fn new(count: u32, total_kib: u32) -> Self {
+        Self { free: Arc::new(Semaphore::new(total_kib as usize)), least_kib: total_kib / count }
+    }
+
+    /// For a transfer that holds this many bytes.
+    pub(crate) async fn take(&self, bytes: u64) -> Result<OwnedSemaphorePermit, Refusal> {
+        let kib = ((bytes >> 10).min(limits::PART_KIB.into()) as u32).max(self.least_kib);
+        let turn =
+            tokio::time::timeout(limits::TURN_TIME, self.free.clone().acquire_many_owned(kib))
+                .await;
         turn.ok().and_then(Result::ok).ok_or_else(|| Refusal::unavailable("the store is too busy"))
     }
 }
 
 impl Desks {
     /// Fails if a backend's settings ask for no locking.
-    pub(crate) fn new(
-        backends: BTreeMap<String, Box<dyn Backend>>,
-        rules: Arc<Rules>,
-    ) -> Result<Self> {
-        let store = |(name, backend): (String, Box<dyn Backend>)| {
+    pub(crate) fn new(backends: BTreeMap<String, Served>, rules: Arc<Rules>) -> Result<Self> {
+        let share = (limits::WRITE_KIB / backends.len().max(1) as u32).max(limits::PART_KIB);
+        let store = |(name, Served { backend, named })| {
             Desk::new(backend.state(DEFAULT_WORKSPACE)?, rules.clone())?;
-            let [reads, writes, writes_without_id] =
-                [limits::CONCURRENT_READS, limits::CONCURRENT_WRITES, limits::CONCURRENT_WRITES]
-                    .map(|count| Turns(Arc::new(Semaphore::new(count))));
-            Ok((name, Store { backend, reads, writes, writes_without_id }))
+            let reads = Turns::new(limits::CONCURRENT_READS, limits::CONCURRENT_READS);
+            let [writes, writes_without_id] =
+                [(); 2].map(|()| Turns::new(limits::CONCURRENT_WRITES, share));
+            Ok((name, Store { backend, named, reads, writes, writes_without_id }))
         };
         let stores = backends.into_iter().map(store).collect::<Result<_>>()?;
         Ok(Self { stores, rules, open: Mutex::default() })
@@ -111,8 +124,28 @@ impl Desks {
         }
         let state = store.backend.state(target.workspace.as_str())?;
         let desk = Arc::new(Desk::new(state, self.rules.clone())?);
-        open.insert(target.clone(), Open { desk: desk.clone(), used: Instant::now() });
+        open.insert(
+            target.clone(),
+            Open { desk: desk.clone(), used: Instant::now(), admitted: Arc::default() },
+        );
         Ok(desk)
+    }
+
+    /// Fails unless the workspace is one that is served. A crowd shares one look at the store.
+    pub(crate) async fn admit(&self, target: &Target, desk: &Desk) -> Result<(), Refusal> {
+        let admitted =
+            self.open().get(target).map(|known| known.admitted.clone()).unwrap_or_default();
+        let mut admitted = admitted.lock().await;
+        if admitted.is_none_or(|at| at.elapsed() > limits::ADMISSION_TIME) {
+            self.store(target)?.named.admit(desk.state()).await.map_err(|error| {
+                match error.kind() {
+                    ErrorKind::Invalid => Refusal::bad_request(error),
+                    _ => error.into(),
+                }
+            })?;
+            *admitted = Some(Instant::now());
+        }
+        Ok(())
     }
 
     /// The states that have been asked about, the latest first.

@@ -8,7 +8,6 @@ mod call;
 mod config;
 mod connection;
 mod desks;
-mod guard;
 mod limits;
 mod locking;
 mod metrics;
@@ -23,8 +22,13 @@ mod tab;
 mod target;
 mod tls;
 mod users;
+mod workspaces;
+mod writers;
 
 pub use server::Server;
 pub use setup::Setup;
 pub use tab::Leftover;
 pub use users::Token;
+
+/// The header by which a client knows that `?locks` was answered by such a server.
+pub const LOCKS_HEADER: &str = "tflatch-locks";

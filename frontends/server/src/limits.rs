@@ -19,6 +19,16 @@ pub(crate) const ARRIVALS: usize = 2048;
 pub(crate) const REQUESTS: usize = 4096;
 
 /// For each backend. More wait their turn, so that a crowd's memory stays bounded.
-pub(crate) const CONCURRENT_READS: usize = 64;
-pub(crate) const CONCURRENT_WRITES: usize = 16;
+pub(crate) const CONCURRENT_READS: u32 = 64;
+pub(crate) const CONCURRENT_WRITES: u32 = 16;
+/// The memory for storing uploads, once for those with a lock id and once for those without. Each
+/// backend has its own share, so that a store that stalls holds up no other.
+pub(crate) const WRITE_KIB: u32 = 48 << 10;
+/// A larger state is stored in parts, so it takes no more. It is also the least share.
+pub(crate) const PART_KIB: u32 = 16 << 10;
 pub(crate) const TURN_TIME: Duration = Duration::from_secs(120);
+
+/// How long a named workspace is served before it is checked again.
+pub(crate) const ADMISSION_TIME: Duration = Duration::from_secs(5);
+/// How long a stop waits for an apply.
+pub(crate) const STOP_TIME: Duration = Duration::from_secs(24 * 60 * 60);

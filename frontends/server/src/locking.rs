@@ -1,10 +1,13 @@
 //! Locking and unlocking a state.
 
 use axum::body::Body;
+use axum::response::{IntoResponse, Response};
 use http::StatusCode;
-use tflatch::{LockId, Mode};
+use serde_json::{Value, json};
+use tflatch::{LockId, Mode, Participant};
 use tflatch_backend::LockInfo;
 use tflatch_backend::desk::{Denial, Guest, Purpose};
+use tflatch_backend::text::terminal_safe;
 
 use crate::audit::Record;
 use crate::body;
@@ -20,13 +23,19 @@ pub(crate) async fn lock(call: &Call, body: Body, record: &mut Record) -> Result
     let mode = purpose.mode();
     record.note("mode", mode.to_string());
     call.require(if mode == Mode::Shared { Role::Plan } else { Role::Write })?;
+    call.require_served().await?;
     if let Some(tab) = &service.tab
         && tab.open(&call.desk, &guest, mode).await? == Cover::Parent
     {
         return Ok(());
     }
+    // A stop must not come between a grant and the note of it.
+    let _stay = service.rules.stays.token();
     service.refuse_if_stopping()?;
     let waited = call.desk.lock(&guest, &purpose).await?;
+    if mode == Mode::Exclusive && service.tab.is_none() {
+        service.writers.follow(call, &guest);
+    }
     record.note("waited_seconds", waited.as_secs());
     service.metrics.granted(mode, waited);
     Ok(())
@@ -50,8 +59,25 @@ pub(crate) async fn unlock(call: &Call, body: Body, record: &mut Record) -> Resu
     let outcome = call.desk.unlock(&guest).await;
     if !matches!(outcome, Err(Denial::Failed(_))) {
         call.service.tab.iter().for_each(|tab| tab.close(&call.desk, &guest));
+        call.service.writers.forget(&call.target, &guest);
     }
     Ok(outcome?)
+}
+
+/// Who holds and who waits. `id` is one that the client wants found among them.
+pub(crate) async fn list(call: &Call, id: &str) -> Result<Response, Refusal> {
+    call.require_served().await?;
+    let report = call.desk.state().locks().await?;
+    let list = |all: &[Participant]| all.iter().map(Participant::to_json).collect::<Value>();
+    let answer = json!({
+        "format": 1,
+        "holders": list(&report.holders),
+        "queue": list(&report.queue),
+        "found": report.find(&id.into()).map(|who| &who.id),
+        "incomplete": report.ledger_error.as_ref().map(ToString::to_string),
+    });
+    let headers = [("content-type", "application/json"), ("cache-control", "no-store")];
+    Ok((headers, terminal_safe(&answer)).into_response())
 }
 
 /// OpenTofu's `force-unlock` fills in nothing but the id, and Go's zero time.
@@ -67,8 +93,7 @@ async fn unlock_blindly(call: &Call, record: &mut Record) -> Result<(), Refusal>
         return Err(Refusal::new(
             StatusCode::BAD_REQUEST,
             "Terraform's force-unlock sends no lock id, so it could free the wrong holder. Use \
-             `tofu force-unlock` or, on a cloud, `tflatch force-unlock`. Or start the server with \
-             --allow-blind-unlock.",
+             `tflatch force-unlock ID` in the same directory, or `tofu force-unlock`.",
         ));
     }
     let freed = call.desk.force_unlock_holders().await?;

@@ -1,8 +1,10 @@
 //! The routes for whoever runs the server.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Extension;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use futures::StreamExt;
@@ -37,9 +39,17 @@ pub(crate) async fn readiness(
 
 pub(crate) async fn metrics(
     State(service): State<Arc<Service>>,
+    Extension(peer): Extension<SocketAddr>,
     request: Request,
 ) -> Result<Response, Refusal> {
-    let user = service.identify(&request.into_parts().0)?;
+    let user = match service.identify(&request.into_parts().0) {
+        Ok(user) => user,
+        Err(refusal) => {
+            let outcome = Err(refusal);
+            service.audit.record("metrics", peer).close(&outcome);
+            return outcome;
+        }
+    };
     let text = service.metrics.scrape(&service.desks, &user).await;
     Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], text).into_response())
 }

@@ -8,17 +8,18 @@ use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Router};
-use http::{Method, StatusCode};
+use http::StatusCode;
 
-use crate::audit::{Audit, Record};
+use crate::audit::Record;
 use crate::call::Call;
 use crate::refusal::Refusal;
 use crate::service::Service;
-use crate::{locking, operations, states};
+use crate::{LOCKS_HEADER, locking, operations, states};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Action {
     Read,
+    List,
     Write,
     Lock,
     Unlock,
@@ -26,8 +27,9 @@ enum Action {
 }
 
 impl Action {
-    fn of(method: &Method) -> Self {
-        match method.as_str() {
+    fn of(request: &Request) -> Self {
+        match request.method().as_str() {
+            "GET" if wanted_id(request.uri().query().unwrap_or_default()).is_some() => Self::List,
             "GET" => Self::Read,
             "POST" | "PUT" => Self::Write,
             "LOCK" => Self::Lock,
@@ -39,6 +41,7 @@ impl Action {
     fn name(self) -> &'static str {
         match self {
             Self::Read => "read",
+            Self::List => "locks",
             Self::Write => "write",
             Self::Lock => "lock",
             Self::Unlock => "unlock",
@@ -54,6 +57,9 @@ impl Action {
     ) -> Result<Response, Refusal> {
         match self {
             Self::Read => return states::read(&call).await,
+            Self::List => {
+                return locking::list(&call, &wanted_id(&call.query).unwrap_or_default()).await;
+            }
             Self::Write => states::write(&call, body, record).await?,
             Self::Lock => locking::lock(&call, body, record).await?,
             Self::Unlock => locking::unlock(&call, body, record).await?,
@@ -65,6 +71,12 @@ impl Action {
         }
         Ok(StatusCode::OK.into_response())
     }
+}
+
+/// The value of the query `locks`, which may be empty.
+fn wanted_id(query: &str) -> Option<String> {
+    let (name, id) = form_urlencoded::parse(query.as_bytes()).next()?;
+    (name == "locks").then(|| id.into_owned())
 }
 
 pub(crate) fn router(service: Arc<Service>) -> Router {
@@ -81,17 +93,19 @@ async fn state(
     Extension(peer): Extension<SocketAddr>,
     request: Request,
 ) -> Response {
-    let (action, work) = (Action::of(request.method()), service.rules.work.clone());
+    let (action, work) = (Action::of(&request), service.rules.work.clone());
     let handle = async move {
-        let is_audited = !matches!(action, Action::Read | Action::Other);
-        let audit = if is_audited { service.audit.clone() } else { Audit::silent() };
-        let (mut record, (head, body)) = (audit.record(action.name(), peer), request.into_parts());
+        let (mut record, (head, body)) =
+            (service.audit.record(action.name(), peer), request.into_parts());
         let outcome = match Call::new(service.clone(), peer, head, &mut record) {
             Ok(call) => action.perform(call, body, &mut record).await,
             Err(refusal) => Err(refusal),
         };
         record.close(&outcome);
-        let response = outcome.into_response();
+        let mut response = outcome.into_response();
+        if action == Action::List {
+            response.headers_mut().insert(LOCKS_HEADER, 1.into());
+        }
         service.metrics.count(action.name(), response.status());
         response
     };

@@ -65,6 +65,7 @@ impl Server {
             audit,
             metrics,
             probe: Default::default(),
+            writers: Default::default(),
             tab: setup.is_private.then(Tab::default),
         });
         let scheme = if setup.tls.is_some() { "https" } else { "http" };
@@ -91,7 +92,7 @@ impl Server {
 
     /// Serves until the interrupt fires, and returns what a private server's client left behind.
     ///
-    /// After a *stop* it grants no lock. It goes on serving writers whose lock would end with it, and
+    /// After a *stop* it grants no lock. It goes on serving the writers that locked through it, and
     /// then finishes the requests that it has begun. A *cancel* waits only for requests to stores.
     pub async fn run(self) -> Vec<Leftover> {
         let Self { listener, service, reception, .. } = self;

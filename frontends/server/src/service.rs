@@ -9,12 +9,12 @@ use tflatch_backend::desk::Rules;
 
 use crate::audit::Audit;
 use crate::desks::Desks;
-use crate::guard;
 use crate::metrics::Metrics;
 use crate::operations::Probe;
 use crate::refusal::Refusal;
 use crate::tab::Tab;
 use crate::users::{User, Users};
+use crate::writers::Writers;
 
 pub(crate) struct Service {
     pub(crate) desks: Desks,
@@ -26,15 +26,13 @@ pub(crate) struct Service {
     pub(crate) audit: Audit,
     pub(crate) metrics: Metrics,
     pub(crate) probe: Probe,
+    pub(crate) writers: Writers,
     /// Kept only by a private server.
     pub(crate) tab: Option<Tab>,
 }
 
 impl Service {
     pub(crate) fn identify(&self, request: &Parts) -> Result<Arc<User>, Refusal> {
-        if self.users.is_empty() {
-            guard::refuse_foreigners(request)?;
-        }
         self.users.identify(request.headers.get(header::AUTHORIZATION)).ok_or_else(|| {
             let reason =
                 "the user or the token is wrong. Set TF_HTTP_USERNAME and TF_HTTP_PASSWORD.";

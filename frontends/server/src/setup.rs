@@ -5,10 +5,13 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use tflatch::{Backend, Error, ErrorKind, LockOptions, Result};
+use tflatch_backend::Workspace;
+use tflatch_config::Workdir;
 use tokio_rustls::TlsAcceptor;
 
 use crate::limits;
 use crate::users::{Token, Users};
+use crate::workspaces::Named;
 
 const DEFAULT_PORT: u16 = 7878;
 const DEFAULT_MAX_AGE: Duration = Duration::from_secs(60 * 60);
@@ -26,7 +29,7 @@ pub struct Setup {
     pub allow_blind_unlock: bool,
     /// The pauses for stock, and how long a write without an id waits for the lock.
     pub lock: LockOptions,
-    pub(crate) backends: BTreeMap<String, Box<dyn Backend>>,
+    pub(crate) backends: BTreeMap<String, Served>,
     pub(crate) users: Users,
     pub(crate) tls: Option<TlsAcceptor>,
     pub(crate) allow_plaintext: bool,
@@ -35,19 +38,25 @@ pub struct Setup {
     pub(crate) is_private: bool,
 }
 
+pub(crate) struct Served {
+    pub(crate) backend: Box<dyn Backend>,
+    pub(crate) named: Named,
+}
+
 impl Setup {
-    /// One backend, for anybody on this machine.
-    pub fn single(backend: Box<dyn Backend>) -> Self {
-        Self::new([(UNNAMED.to_owned(), backend)].into())
+    /// The backend of a directory. It has no user yet.
+    pub fn single(backend: Box<dyn Backend>, workdir: Workdir) -> Self {
+        Self::new([(UNNAMED.to_owned(), Served { backend, named: Named::Of(workdir) })].into())
     }
 
     /// One backend, on a free loopback port, for the one client that is given `user` and `token`.
     pub fn private(backend: Box<dyn Backend>, user: &str, token: &Token) -> Self {
-        let (listen, users) = ((Ipv4Addr::LOCALHOST, 0).into(), Users::only(user, token));
-        Self { listen, users, is_private: true, ..Self::single(backend) }
+        let (listen, users) = ((Ipv4Addr::LOCALHOST, 0).into(), Users::only(user, token.secret()));
+        let backends = [(UNNAMED.to_owned(), Served { backend, named: Named::Existing })];
+        Self { listen, users, is_private: true, ..Self::new(backends.into()) }
     }
 
-    pub(crate) fn new(backends: BTreeMap<String, Box<dyn Backend>>) -> Self {
+    pub(crate) fn new(backends: BTreeMap<String, Served>) -> Self {
         Self {
             listen: (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into(),
             max_age: DEFAULT_MAX_AGE,
@@ -64,12 +73,25 @@ impl Setup {
 
     /// What a person should know about the backends' settings.
     pub fn warnings(&self) -> impl Iterator<Item = &String> {
-        self.backends.values().flat_map(|backend| backend.warnings())
+        self.backends.values().flat_map(|served| served.backend.warnings())
     }
 
-    /// Whether clients need credentials.
+    /// Whether anybody could sign in.
     pub fn has_users(&self) -> bool {
         !self.users.is_empty()
+    }
+
+    /// Makes this the only user, who may do anything.
+    pub fn set_user(&mut self, name: &str, password: &str) {
+        self.users = Users::only(name, password);
+    }
+
+    /// Fails unless every backend serves this workspace.
+    pub async fn require_served(&self, workspace: &Workspace) -> Result<()> {
+        for Served { backend, named } in self.backends.values() {
+            named.admit(&backend.state(workspace.as_str())?).await?;
+        }
+        Ok(())
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -78,13 +100,9 @@ impl Setup {
                 .because(cause)
         };
         let is_exposed = !self.listen.ip().to_canonical().is_loopback();
-        if is_exposed && !self.has_users() {
-            return Err(refuse("without users, anybody who reaches it could change the state")
-                .with_hint("Listen on 127.0.0.1, or define users in a file for --config."));
-        }
         if is_exposed && self.tls.is_none() && !self.allow_plaintext {
             return Err(refuse("tokens and states would cross the network in the clear").with_hint(
-                "Add a [tls] table, or set allow_plaintext = true behind a proxy that ends TLS.",
+                "In a file for --config, add `tls`, or set allow_plaintext = true behind a proxy that ends TLS.",
             ));
         }
         if !LockOptions::LEASES.contains(&self.max_age) {
@@ -100,19 +118,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_loopback_does_without_users_or_tls() {
-        let check = |listen: &str, has_users: bool, allow_plaintext| {
-            let users = if has_users { Users::only("ci", &Token::new()) } else { Users::default() };
+    fn only_loopback_does_without_tls() {
+        let check = |listen: &str, allow_plaintext| {
             let listen = listen.parse().unwrap();
-            Setup { listen, users, allow_plaintext, ..Setup::new(BTreeMap::new()) }.check().is_ok()
+            Setup { listen, allow_plaintext, ..Setup::new(BTreeMap::new()) }.check().is_ok()
         };
         for listen in ["127.0.0.1:1", "127.8.8.8:1", "[::1]:1", "[::ffff:127.0.0.1]:1"] {
-            assert!(check(listen, false, false), "{listen}");
+            assert!(check(listen, false), "{listen}");
         }
         for listen in ["0.0.0.0:1", "[::]:1", "192.0.2.1:1"] {
-            let allowed = [(false, false), (false, true), (true, false), (true, true)]
-                .map(|(has_users, allow_plaintext)| check(listen, has_users, allow_plaintext));
-            assert_eq!(allowed, [false, false, false, true], "{listen}");
+            assert_eq!([check(listen, false), check(listen, true)], [false, true], "{listen}");
         }
     }
 }

@@ -14,7 +14,8 @@ use crate::users::Role;
 
 /// The length is announced, so that a download that fails half way cannot pass for a state.
 pub(crate) async fn read(call: &Call) -> Result<Response, Refusal> {
-    let _turn = call.service.desks.reads(&call.target)?.take().await?;
+    call.require_served().await?;
+    let _turn = call.service.desks.reads(&call.target)?.take(0).await?;
     let uncached = [(header::CACHE_CONTROL, "no-store")];
     let Some(reader) = call.desk.read().await? else {
         return Ok((StatusCode::NOT_FOUND, uncached, "there is no state yet\n").into_response());
@@ -32,17 +33,18 @@ pub(crate) async fn write(call: &Call, body: Body, record: &mut Record) -> Resul
     let guest = lock_id(&call.query)?.map(|id| Guest::new(&id, &user.name));
     let guest = guest.transpose().map_err(Refusal::bad_request)?;
     record.note("id", guest.as_ref().map(|guest| guest.id().as_str()));
-
+    if guest.is_none() {
+        call.require_served().await?;
+    }
     if let Some(tab) = &service.tab {
         tab.parents_hold(desk, Mode::Exclusive).await?;
     }
 
     let receive = async {
-        let upload = body::state(&call.headers, body, service.max_state_bytes).await?;
-        Ok::<_, Refusal>((
-            upload,
-            service.desks.writes(&call.target, guest.is_some())?.take().await?,
-        ))
+        let received = body::state(&call.headers, body, service.max_state_bytes).await?;
+        let turn =
+            service.desks.writes(&call.target, guest.is_some())?.take(received.size()).await?;
+        Ok::<_, Refusal>((received.check().await?, turn))
     };
     let (upload, _turn) = tokio::select! {
         biased;

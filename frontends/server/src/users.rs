@@ -77,18 +77,12 @@ pub(crate) struct Grant {
 }
 
 pub(crate) struct User {
-    /// Empty on a server without users.
     pub(crate) name: String,
     pub(crate) tokens: Vec<TokenHash>,
     pub(crate) grants: Vec<Grant>,
 }
 
 impl User {
-    fn all_powerful(name: &str, tokens: Vec<TokenHash>) -> Self {
-        let grant = Grant { backend: "*".into(), workspace: "*".into(), role: Role::Write };
-        Self { name: name.to_owned(), tokens, grants: vec![grant] }
-    }
-
     pub(crate) fn may(&self, role: Role, target: &Target) -> bool {
         self.grants.iter().any(|grant| {
             grant.role >= role
@@ -108,19 +102,19 @@ impl FromIterator<User> for Users {
 }
 
 impl Users {
-    pub(crate) fn only(name: &str, token: &Token) -> Self {
-        Self::from_iter([User::all_powerful(name, vec![TokenHash::of(token.0.as_bytes())])])
+    /// One who may do anything.
+    pub(crate) fn only(name: &str, password: &str) -> Self {
+        let grants = vec![Grant { backend: "*".into(), workspace: "*".into(), role: Role::Write }];
+        let tokens = vec![TokenHash::of(password.trim().as_bytes())];
+        Self::from_iter([User { name: name.to_owned(), tokens, grants }])
     }
 
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// Whom an `Authorization` header proves the client to be. Without users, anybody may do anything.
+    /// Whom an `Authorization` header proves the client to be.
     pub(crate) fn identify(&self, authorization: Option<&HeaderValue>) -> Option<Arc<User>> {
-        if self.is_empty() {
-            return Some(Arc::new(User::all_powerful("", Vec::new())));
-        }
         let (scheme, encoded) = authorization?.to_str().ok()?.split_once(' ')?;
         let pair = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?;
         let (name, token) =
@@ -162,7 +156,7 @@ mod tests {
     #[test]
     fn only_the_right_name_and_token_identify_a_user() {
         let token = Token::new();
-        let users = Users::only("ci", &token);
+        let users = Users::only("ci", token.secret());
         let identify = |scheme: &str, pair: String| {
             let header = format!("{scheme} {}", BASE64_STANDARD.encode(pair));
             users.identify(Some(&header.parse().unwrap())).is_some()

@@ -15,7 +15,7 @@ use crate::ui::{BAD, DOUBTFUL, GOOD, HEADING};
 use crate::{tool, wrap};
 
 pub(super) async fn run(context: &Context) -> Result<ExitCode> {
-    let (config, workspace) = (context.config().await?, context.workspace()?);
+    let (config, workspace) = (context.config_to_show().await?, context.workspace()?);
     let state = open(&config).await?.state(&workspace)?;
     let (options, mut signals) = context.prepare_to_lock(&state)?;
     // It has no reason to wait for anybody unless it is told to.

@@ -4,10 +4,11 @@ use std::process::ExitCode;
 
 use serde_json::json;
 use tflatch::{Error, ErrorKind, Participant, Result, State};
+use tflatch_backend::text::escape;
 
 use super::Context;
 use crate::arguments::{Exec, Lock};
-use crate::child::{self, Job, Program};
+use crate::child::{self, Job, Program, Signals};
 use crate::holds::{self, ReadLock};
 use crate::permit::Permit;
 use crate::ui::stderr;
@@ -17,13 +18,19 @@ async fn lockable_state(context: &Context) -> Result<State> {
     state.require_lockable("lock").map(|()| state)
 }
 
+async fn require_existing(state: &State, signals: &mut Signals) -> Result<()> {
+    let interrupt = signals.interrupt();
+    signals.during(interrupt.unless_stopped(state.require_existing())).await
+}
+
 pub(super) async fn lock(context: &Context, arguments: &Lock) -> Result<()> {
     let state = lockable_state(context).await?;
     let (options, mut signals) = context.prepare_to_write(&state).await?;
+    require_existing(&state, &mut signals).await?;
     let options = options.operation(Participant::LASTING_OPERATION).reason(&arguments.reason);
     let lock = signals.during(state.lock_exclusive(&options)).await?;
 
-    let lasting = state.can_lock_lastingly();
+    let (lasting, address) = (state.can_lock_lastingly(), escape(&state.address()));
     let json = json!({ "id": lock.id(), "state": state.address(), "lasting": lasting });
     // A lock whose id nobody has seen, or that is no longer wanted, is given back.
     let announced = match signals.interrupt().is_stopped() {
@@ -33,13 +40,13 @@ pub(super) async fn lock(context: &Context, arguments: &Lock) -> Result<()> {
     if announced.is_ok() && lasting {
         let id = signals.during(lock.leave_locked()).await?;
         let command = context.command_line().force_unlock(state.workspace(), Some(&id));
-        stderr::note(format_args!("locked until someone runs: {command}"));
+        stderr::note(format_args!("{address} is locked until someone runs: {command}"));
         return Ok(());
     }
     if announced.is_ok() {
-        stderr::note(
-            "a local lock ends with its process, so this stays running; interrupt it to unlock",
-        );
+        stderr::note(format_args!(
+            "{address} is locked. A local lock ends with its process, so this stays running; interrupt it to unlock",
+        ));
         let interrupt = signals.interrupt();
         signals.during(interrupt.stopped()).await;
     }
@@ -51,6 +58,7 @@ pub(super) async fn exec(context: &Context, arguments: &Exec) -> Result<ExitCode
     let program = Program::named(name)?;
     let state = lockable_state(context).await?;
     let (options, mut signals) = context.prepare_to_lock(&state)?;
+    require_existing(&state, &mut signals).await?;
     let (options, interrupt) = (options.operation("exec"), signals.interrupt());
 
     let acquire = async {
@@ -61,6 +69,8 @@ pub(super) async fn exec(context: &Context, arguments: &Exec) -> Result<ExitCode
         state.lock_exclusive(&options).await.map(Permit::Exclusive)
     };
     let permit = signals.during(acquire).await?;
+    let mode = if arguments.shared { "a shared" } else { "the exclusive" };
+    stderr::note(format_args!("running under {mode} lock on {}", escape(&state.address())));
     let status = permit.run(Job::new(&program, rest), &mut signals).await;
     signals.during(permit.release()).await.and(status).map(child::exit_like)
 }

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
-use tflatch::{Backend, Error, LockReport, Participant, Result};
+use tflatch::{Backend, Error, ErrorKind, LockReport, Participant, Result};
 use tflatch_backend::CommandLine;
 use tflatch_backend::text::escape;
 
-use super::Context;
+use super::{Context, Place};
 use crate::arguments::Locks;
-use crate::ui::participants::{participant_json, table};
+use crate::ui::participants::table;
 use crate::ui::{self, BAD, DOUBTFUL, HEADING, Output, error_json};
 
 /// Each workspace takes two or three requests in a row.
@@ -22,10 +22,18 @@ const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const WATCH_ALL_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) async fn run(context: &Context, arguments: &Locks) -> Result<ExitCode> {
-    let backend = context.backend().await?;
+    let place = context.place(&context.config_to_show().await?).await?;
     let only = if arguments.all { None } else { Some(context.workspace()?) };
     let commands = context.command_line();
-    let mut view = View::read(backend.as_ref(), only.as_deref()).await?;
+    let mut view = View::read(&place, only.as_deref()).await?;
+    // "Not locked" would otherwise pass for news of the state that was meant.
+    if let (Place::Store(backend), Some(name)) = (&place, &only)
+        && view.workspaces.iter().all(Workspace::is_free)
+        && let Err(error) = backend.state(name)?.require_existing().await
+        && error.kind() == ErrorKind::NotFound
+    {
+        ui::stderr::warning(error);
+    }
     if !arguments.watch {
         context.output.result(view.text(&commands), view.json())?;
         return Ok(if view.is_whole() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
@@ -44,7 +52,7 @@ pub(super) async fn run(context: &Context, arguments: &Locks) -> Result<ExitCode
         }
         tokio::time::sleep(if arguments.all { WATCH_ALL_INTERVAL } else { WATCH_INTERVAL }).await;
         // A watch outlasts an outage.
-        view = View::read(backend.as_ref(), only.as_deref()).await.unwrap_or_else(|error| View {
+        view = View::read(&place, only.as_deref()).await.unwrap_or_else(|error| View {
             workspaces: Vec::new(),
             incomplete: Some(error),
             lists_free: false,
@@ -99,7 +107,7 @@ impl Workspace {
 
     fn json(&self) -> Value {
         let list = |pick: fn(&LockReport) -> &Vec<Participant>| -> Vec<Value> {
-            self.report.iter().flat_map(pick).map(participant_json).collect()
+            self.report.iter().flat_map(pick).map(Participant::to_json).collect()
         };
         json!({
             "workspace": self.name,
@@ -112,12 +120,23 @@ impl Workspace {
 }
 
 impl View {
-    async fn read(backend: &dyn Backend, only: Option<&str>) -> Result<Self> {
-        if let Some(name) = only {
-            let workspace = Workspace::read(backend, name.to_owned()).await;
-            workspace.report.as_ref().map_err(Clone::clone)?;
-            return Ok(Self { workspaces: vec![workspace], incomplete: None, lists_free: true });
-        }
+    async fn read(place: &Place, only: Option<&str>) -> Result<Self> {
+        let workspace = match (place, only) {
+            (Place::Store(backend), None) => return Self::read_all(backend.as_ref()).await,
+            (Place::Store(backend), Some(name)) => {
+                Workspace::read(backend.as_ref(), name.to_owned()).await
+            }
+            (Place::Server(served), _) => Workspace {
+                name: tflatch::DEFAULT_WORKSPACE.to_owned(),
+                address: served.address(),
+                report: served.locks(None).await.map(|(report, _)| report),
+            },
+        };
+        workspace.report.as_ref().map_err(Clone::clone)?;
+        Ok(Self { workspaces: vec![workspace], incomplete: None, lists_free: true })
+    }
+
+    async fn read_all(backend: &dyn Backend) -> Result<Self> {
         let listing = backend.workspaces().await?;
         let (total, progress) = (listing.names.len() as u64, ui::progress::scan());
         let reads = stream::iter(listing.names).map(|name| Workspace::read(backend, name));

@@ -1,5 +1,6 @@
 //! tflatch's own commands. They need neither Terraform nor `init`.
 
+mod context;
 mod doctor;
 mod external;
 mod hold;
@@ -15,16 +16,14 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
-use tflatch::{Backend, BackendConfig, Error, ErrorKind, LockOptions, Result, State};
-use tflatch_backend::CommandLine;
-use tflatch_config::Workdir;
+use tflatch::{Error, ErrorKind, Result};
 use tokio::runtime::Builder;
 
+use self::context::{Context, Place};
+pub use self::context::{command_line, open, options_for_variables};
 use self::external::External;
-use crate::arguments::{self, Cli, Command, Common, Options};
-use crate::child::Signals;
-use crate::ui::{self, Output, stderr};
-use crate::{holds, tool, variables};
+use crate::arguments::{self, Cli, Command, Options};
+use crate::ui::Output;
 
 pub fn run(line: Vec<OsString>) -> ExitCode {
     let arguments = arguments::with_two_dashes(line.clone());
@@ -83,9 +82,7 @@ async fn dispatch(command: Command, context: Context) -> Result<ExitCode> {
     let succeeded = |()| ExitCode::SUCCESS;
     match command {
         Command::Locks(arguments) => locks::run(&context, &arguments).await,
-        Command::ForceUnlock(arguments) => {
-            unlock::run(&context.state().await?, &arguments, output).await.map(succeeded)
-        }
+        Command::ForceUnlock(arguments) => unlock::run(&context, &arguments).await.map(succeeded),
         Command::Lock(arguments) => hold::lock(&context, &arguments).await.map(succeeded),
         Command::Exec(arguments) => hold::exec(&context, &arguments).await,
         Command::Workspace(command) => workspace::run(&context, command).await.map(succeeded),
@@ -100,96 +97,6 @@ async fn dispatch(command: Command, context: Context) -> Result<ExitCode> {
         )
         .with_hint("Put the tool's name first, and its own options after that.")),
     }
-}
-
-/// What every command starts from.
-struct Context {
-    common: Common,
-    workdir: Workdir,
-    output: Output,
-}
-
-impl Context {
-    fn enter(common: Common, output: Output) -> Result<Self> {
-        if let Some(directory) = &common.chdir {
-            std::env::set_current_dir(directory).map_err(|cause| {
-                Error::io(format!("cannot enter {}", directory.display()), &cause)
-                    .with_hint("Check --chdir.")
-            })?;
-        }
-        Ok(Self { common, workdir: Workdir::new(".", |name| std::env::var_os(name)), output })
-    }
-
-    async fn config(&self) -> Result<BackendConfig> {
-        let found = self.workdir.find_backend(&self.common.backend_config)?;
-        found.warning.iter().for_each(stderr::warning);
-        Ok(tool::with_installed_release(found.config).await)
-    }
-
-    /// How another command finds the same backend. A setting that may be a secret is not repeated.
-    fn command_line(&self) -> CommandLine {
-        let mut line = command_line(Path::new("."));
-        for argument in &self.common.backend_config {
-            let shown = match argument.split_once('=') {
-                Some((name, value)) if !BackendConfig::can_show(name, value) => format!("{name}=…"),
-                _ => argument.clone(),
-            };
-            line.options.extend(["--backend-config".into(), shown]);
-        }
-        line
-    }
-
-    async fn backend(&self) -> Result<Box<dyn Backend>> {
-        open(&self.config().await?).await
-    }
-
-    fn workspace(&self) -> Result<String> {
-        self.common.workspace.clone().map_or_else(|| self.workdir.workspace(), Ok)
-    }
-
-    async fn state(&self) -> Result<State> {
-        // Read first, as another may be selected while a sign-in waits for a person.
-        let workspace = self.workspace()?;
-        Ok(self.backend().await?.state(&workspace)?.on_transfer(ui::progress::transfer()))
-    }
-
-    /// For a server, whose clients decide how long they wait.
-    fn lock_options(&self) -> Result<LockOptions> {
-        let timeout = variables::lock_timeout(self.common.lock_timeout)?;
-        Ok(variables::lock_options()?.timeout(timeout.unwrap_or_default()))
-    }
-
-    async fn prepare_to_write(&self, state: &State) -> Result<(LockOptions, Signals)> {
-        let (options, mut signals) = self.prepare_to_lock(state)?;
-        signals.during(holds::refuse_nested_writer(state, &signals.interrupt())).await?;
-        Ok((options, signals))
-    }
-
-    /// From here on an interrupt no longer ends the process, but the wait.
-    fn prepare_to_lock(&self, state: &State) -> Result<(LockOptions, Signals)> {
-        let timeout = variables::lock_timeout(self.common.lock_timeout)?;
-        let options = variables::waiting(variables::lock_options()?, timeout);
-        let signals = Signals::listen()?;
-        let options = options.command_line(self.command_line()).interrupt(signals.interrupt());
-        Ok((options.on_wait(stderr::waiting(state.address())), signals))
-    }
-}
-
-/// How a command that is run anywhere finds the backend of `directory`.
-pub fn command_line(directory: &Path) -> CommandLine {
-    let absolute = directory.canonicalize().unwrap_or_else(|_| directory.into());
-    let data_dir = std::env::var("TF_DATA_DIR").ok().filter(|name| !name.is_empty());
-    CommandLine {
-        variables: data_dir.map(|name| ("TF_DATA_DIR", name)).into_iter().collect(),
-        options: vec!["--chdir".into(), absolute.display().to_string()],
-    }
-}
-
-/// Opens a backend, and passes on its warnings.
-pub async fn open(config: &BackendConfig) -> Result<Box<dyn Backend>> {
-    let backend = tflatch::open(config).await?;
-    backend.warnings().iter().for_each(stderr::warning);
-    Ok(backend)
 }
 
 /// Reads and checks a state from a file, or from stdin for `-`.

@@ -3,11 +3,13 @@
 use serde_json::json;
 use tflatch::Result;
 use tflatch_backend::Workspace;
+use tflatch_backend::text::escape;
 use tflatch_server::{Server, Setup, Token};
 
 use super::Context;
 use crate::arguments::Serve;
 use crate::child::Signals;
+use crate::credential::Credential;
 use crate::ui::{Output, stderr};
 
 pub(super) async fn run(context: &Context, arguments: &Serve) -> Result<()> {
@@ -16,7 +18,7 @@ pub(super) async fn run(context: &Context, arguments: &Serve) -> Result<()> {
     }
     let mut setup = match &arguments.config {
         Some(path) => Setup::load(path).await?,
-        None => Setup::single(tflatch::open(&context.config().await?).await?),
+        None => Setup::single(tflatch::open(&context.config().await?).await?, context.workdir()?),
     };
     setup.warnings().for_each(stderr::warning);
     setup.listen = arguments.listen.unwrap_or(setup.listen);
@@ -24,7 +26,15 @@ pub(super) async fn run(context: &Context, arguments: &Serve) -> Result<()> {
     setup.allow_blind_unlock |= arguments.allow_blind_unlock;
     setup.lock = context.lock_options()?;
 
-    let (workspace, has_users) = (Workspace::new(&context.workspace()?)?, setup.has_users());
+    // What is selected here says nothing about the backends in a file.
+    let workspace = match (&arguments.config, &context.common.workspace) {
+        (Some(_), None) => tflatch::DEFAULT_WORKSPACE.to_owned(),
+        _ => context.workspace()?,
+    };
+    let workspace = Workspace::new(&workspace)?;
+    setup.require_served(&workspace).await?;
+    let credential = (!setup.has_users()).then(Credential::find).transpose()?;
+    credential.iter().for_each(|only| setup.set_user(&only.user, &only.password));
     let mut signals = Signals::listen()?;
     let server = Server::bind(setup, signals.interrupt())?;
     let addresses = server.addresses(&workspace);
@@ -36,9 +46,19 @@ pub(super) async fn run(context: &Context, arguments: &Serve) -> Result<()> {
         })
         .collect();
     context.output.result(blocks.join("\n\n"), json!({ "url": server.url(), "states": states }))?;
-    if has_users {
-        stderr::note("clients sign in with TF_HTTP_USERNAME and TF_HTTP_PASSWORD");
-    }
+    stderr::note(match credential {
+        Some(Credential { user, file: Some(file), .. }) => {
+            let file = escape(&shell_words::quote(&file.to_string_lossy()));
+            format!(
+                "clients sign in with: export TF_HTTP_USERNAME={user} TF_HTTP_PASSWORD=\"$(cat {file})\""
+            )
+        }
+        Some(_) => {
+            "clients sign in with the same TF_HTTP_USERNAME and TF_HTTP_PASSWORD as are set here"
+                .into()
+        }
+        None => "clients sign in with TF_HTTP_USERNAME and TF_HTTP_PASSWORD".into(),
+    });
     signals.during(server.run()).await;
     Ok(())
 }

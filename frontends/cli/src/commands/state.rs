@@ -7,7 +7,8 @@ use serde_json::json;
 use tflatch::{Error, Overwrite, Result};
 use tflatch_backend::text::escape;
 
-use super::{Context, read_state_file};
+use super::context::{announce_rescue, rescue_file};
+use super::{Context, Place, read_state_file};
 use crate::arguments::State;
 use crate::ui::{self, stderr};
 
@@ -21,39 +22,71 @@ pub(super) async fn run(context: &Context, command: State) -> Result<()> {
 
 /// Takes no lock, as a lock would create a ledger.
 async fn pull(context: &Context) -> Result<()> {
-    let state = context.state().await?;
-    let Some(mut reader) = state.read().await? else {
-        stderr::note(format_args!("there is no state at {}", escape(&state.address())));
-        return Ok(());
-    };
     // The standard handle searches all that it is given for line ends.
     let stdout = std::io::stdout().as_fd().try_clone_to_owned();
     let stdout = stdout.map_err(|cause| Error::io("cannot write to stdout", &cause))?;
-    reader.copy_to(tokio::fs::File::from_std(stdout.into())).await
+    let (stdout, workspace) = (tokio::fs::File::from_std(stdout.into()), context.workspace()?);
+    let address = match context.place(&context.config().await?).await? {
+        Place::Server(served) => {
+            if served.copy_to(stdout).await? {
+                return Ok(());
+            }
+            served.address()
+        }
+        Place::Store(backend) => {
+            let state = backend.state(&workspace)?.on_transfer(ui::progress::transfer());
+            if let Some(mut reader) = state.read().await? {
+                return reader.copy_to(stdout).await;
+            }
+            state.address()
+        }
+    };
+    stderr::note(format_args!("there is no state at {}", escape(&address)));
+    Ok(())
 }
 
+/// It may store the first state of `default`. A named workspace is created by `workspace new`.
 async fn push(context: &Context, path: &Path, force: bool) -> Result<()> {
     let state = context.state().await?;
     let file = read_state_file(path).await?;
+    if state.workspace() != tflatch::DEFAULT_WORKSPACE {
+        state.require_existing().await?;
+    }
+    if !file.is_encrypted() {
+        context.refuse_plain_state(&state, "state push")?;
+    }
     let what = if force { Overwrite::Force } else { Overwrite::IfOlder };
+    let rescued = rescue_file(&state);
+    let state = state.rescuing_to(rescued.clone());
     let (options, mut signals) = context.prepare_to_write(&state).await?;
-    let stored = signals.during(state.push(&file, what, &options)).await?.is_some();
+    let pushed = signals.during(state.push_and_tell_serial(&file, what, &options)).await;
 
-    let (address, serial) = (state.address(), file.serial());
-    let json =
-        json!({ "state": address, "stored": stored, "serial": serial, "lineage": file.lineage() });
+    let address = state.address();
     // This also takes the progress bar off the screen.
-    drop(state);
+    drop((state, options));
+    let backup = announce_rescue(&rescued);
+    let stored = pushed?.map(|(_, serial)| serial);
     let text = match stored {
-        true => format!("Stored serial {serial} at {address}."),
-        false => format!("{address} is already this state."),
+        Some(serial) => format!("Stored serial {serial} at {address}."),
+        None => format!("{address} is already this state."),
     };
+    let json = json!({
+        "state": address,
+        "stored": stored.is_some(),
+        "serial": stored.unwrap_or(file.serial()),
+        "lineage": file.lineage(),
+        "backup": backup,
+    });
     context.output.result(escape(&text), json)
 }
 
 async fn repair_digest(context: &Context, force: bool) -> Result<()> {
     let state = context.state().await?;
     let digests = state.digests().await?;
+    // A digest without a state is one of the things that it repairs.
+    if digests.as_ref().is_none_or(|digests| digests.recorded.is_none()) {
+        state.require_existing().await?;
+    }
     let address = escape(&state.address());
     let (recorded, actual) =
         digests.as_ref().map_or((None, None), |d| (d.recorded.as_deref(), d.actual.as_deref()));

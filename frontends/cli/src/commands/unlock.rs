@@ -4,13 +4,30 @@ use serde_json::{Value, json};
 use tflatch::{Error, ErrorKind, LockId, LockReport, Mode, Participant, Result, State};
 use tflatch_backend::text::escape;
 
+use super::{Context, Place};
 use crate::arguments::ForceUnlock;
-use crate::ui::participants::{participant_json, table};
+use crate::served::ServedState;
+use crate::ui::participants::table;
 use crate::ui::{self, Output, stderr};
 
-pub(super) async fn run(state: &State, arguments: &ForceUnlock, output: Output) -> Result<()> {
+pub(super) async fn run(context: &Context, arguments: &ForceUnlock) -> Result<()> {
     let id = arguments.id.as_deref().map(|id| LockId::from(id.trim()));
-    free(state, &state.locks().await?, id.as_ref(), arguments.force, output).await
+    let (workspace, force, output) = (context.workspace()?, arguments.force, context.output);
+    match context.place(&context.config().await?).await? {
+        Place::Server(served) => {
+            let (report, listed) = served.locks(id.as_ref()).await?;
+            free_served(&served, &report, listed.or(id).as_ref(), force, output).await
+        }
+        Place::Store(backend) => {
+            let state = backend.state(&workspace)?;
+            let report = state.locks().await?;
+            // A first apply that was killed leaves a lock and no state.
+            if report.is_free() && report.ledger_error.is_none() {
+                state.require_existing().await?;
+            }
+            free(&state, &report, id.as_ref(), force, output).await
+        }
+    }
 }
 
 /// Frees `id`, or everything in `report`, after showing what that is.
@@ -22,21 +39,80 @@ pub async fn free(
     output: Output,
 ) -> Result<()> {
     let address = state.address();
+    let Some(json) = agree(&address, report, id, force, output).await? else { return Ok(()) };
+    match id {
+        Some(id) if force => state.force_unlock(id).await?,
+        Some(id) => state.force_unlock_as_seen(id, report).await?,
+        None => {
+            if let Err(error) = state.force_unlock_all(report).await {
+                return report_shortfall(state, report, error, json, output).await;
+            }
+        }
+    }
+    announce(&address, id, json, output)
+}
+
+/// Like [`free`], through a server and within the user's role.
+pub async fn free_served(
+    served: &ServedState,
+    report: &LockReport,
+    id: Option<&LockId>,
+    force: bool,
+    output: Output,
+) -> Result<()> {
+    let address = served.address();
+    let Some(json) = agree(&address, report, id, force, output).await? else { return Ok(()) };
+    if let Some(id) = id {
+        let holds =
+            |report: &LockReport| report.find(id).is_some_and(|who| report.holders.contains(who));
+        if !force && !holds(report) && holds(&served.locks(None).await?.0) {
+            return Err(Error::new(ErrorKind::Conflict, format!("did not free {id}"))
+                .because("it has got the lock since it was shown")
+                .with_hint("Look again with `tflatch locks`."));
+        }
+        served.force_unlock(id).await?;
+        return announce(&address, Some(id), json, output);
+    }
+    // From the back, so that nobody is admitted only to be thrown out.
+    for id in report.holders.iter().chain(&report.queue).rev().filter_map(|who| who.id.as_ref()) {
+        match served.force_unlock(id).await {
+            // A group goes with its last reader.
+            Err(_) if served.locks(Some(id)).await?.1.is_none() => {}
+            outcome => outcome?,
+        }
+    }
+    announce(&address, None, json, output)
+}
+
+fn announce(address: &str, id: Option<&LockId>, json: Value, output: Output) -> Result<()> {
+    let text = format!("Freed {} on {address}.", id.map_or("everything", LockId::as_str));
+    output.result(escape(&text), json)
+}
+
+/// Shows what will go, and asks. Gives the result to print afterwards, unless nothing is locked.
+async fn agree(
+    address: &str,
+    report: &LockReport,
+    id: Option<&LockId>,
+    force: bool,
+    output: Output,
+) -> Result<Option<Value>> {
     let target =
-        id.map(|id| report.find(id).ok_or_else(|| report.not_found(id, &address))).transpose()?;
+        id.map(|id| report.find(id).ok_or_else(|| report.not_found(id, address))).transpose()?;
     let goes = |who: &Participant| {
         target.is_none_or(|target| who == target || shares(report, target, who))
     };
     let everyone = || report.holders.iter().chain(&report.queue);
-    let freed: Vec<Value> = everyone().filter(|who| goes(who)).map(participant_json).collect();
+    let freed: Vec<Value> = everyone().filter(|who| goes(who)).map(Participant::to_json).collect();
     let ledger_error = report.ledger_error.as_ref().filter(|_| target.is_none());
     let damaged = ledger_error.filter(|error| error.kind() == ErrorKind::Corrupt);
     let json = json!({ "state": address, "freed": freed, "ledger_cleared": damaged.is_some(), "incomplete": null });
-    let address = escape(&address);
+    let address = escape(address);
     if report.is_free() {
         return ledger_error
             .cloned()
-            .map_or_else(|| output.result(format!("{address} is not locked."), json), Err);
+            .map_or_else(|| output.result(format!("{address} is not locked."), json), Err)
+            .map(|()| None);
     }
 
     let mut lines = vec![format!("this frees, on {address}:")];
@@ -48,19 +124,7 @@ pub async fn free(
         ui::confirm("If a holder is still running, it and the next one may damage the state.")
             .await?;
     }
-    match id {
-        Some(id) if force => state.force_unlock(id).await?,
-        Some(id) => state.force_unlock_as_seen(id, report).await?,
-        None => {
-            if let Err(error) = state.force_unlock_all(report).await {
-                return report_shortfall(state, report, error, json, output).await;
-            }
-        }
-    }
-    output.result(
-        format!("Freed {} on {address}.", id.map_or("everything".into(), |id| escape(id.as_str()))),
-        json,
-    )
+    Ok(Some(json))
 }
 
 /// Says what `--all` has freed and what it has not. It succeeds if all that `seen` lists has gone.

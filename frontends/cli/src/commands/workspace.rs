@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use serde_json::json;
-use tflatch::{Backend, Deletion, Error, ErrorKind, Result};
+use tflatch::{Backend, Deletion, Error, ErrorKind, Result, StateFile};
 use tflatch_backend::text::escape;
 
-use super::{Context, read_state_file};
+use super::context::{announce_rescue, rescue_file};
+use super::{Context, open, read_state_file};
 use crate::arguments::Workspace;
 use crate::ui::{error_json, stderr};
 
@@ -24,7 +25,7 @@ pub(super) async fn run(context: &Context, command: Workspace) -> Result<()> {
             context.output.result(&name, json!({ "workspace": name }))
         }
         Workspace::New { name, state } => {
-            if context.workdir.imposed_workspace().is_some_and(|imposed| imposed != name) {
+            if context.workdir()?.imposed_workspace().is_some_and(|imposed| imposed != name) {
                 return Err(imposed("create another workspace"));
             }
             create(context, context.backend().await?.as_ref(), &name, state.as_deref()).await
@@ -41,7 +42,7 @@ fn imposed(action: &str) -> Error {
 
 async fn list(context: &Context) -> Result<()> {
     let selected = context.workspace()?;
-    let listing = context.backend().await?.workspaces().await?;
+    let listing = open(&context.config_to_show().await?).await?.workspaces().await?;
     let line =
         |name: &String| format!("{} {}\n", if *name == selected { '*' } else { ' ' }, escape(name));
     let incomplete = listing.incomplete.as_ref();
@@ -66,19 +67,25 @@ async fn create(
         Some(path) => Some(read_state_file(path).await?),
         None => None,
     };
+    if !initial.as_ref().is_some_and(StateFile::is_encrypted) {
+        context.refuse_plain_state(&state, "workspace new")?;
+    }
     let (options, mut signals) = context.prepare_to_write(&state).await?;
     signals.during(backend.create_workspace(name, initial.as_ref(), &options)).await?;
-    context.workdir.select_workspace(name)?;
-    let text = format!("Created and switched to workspace \"{name}\"!");
-    context.output.result(text, json!({ "workspace": name, "created": true }))
+    context.workdir()?.select_workspace(name)?;
+    let address = state.address();
+    let text =
+        format!("Created and switched to workspace \"{name}\"!\nIts state is {}", escape(&address));
+    context.output.result(text, json!({ "workspace": name, "created": true, "state": address }))
 }
 
 async fn select(context: &Context, name: &str, or_create: bool) -> Result<()> {
-    if context.workdir.imposed_workspace().is_some() {
+    if context.workdir()?.imposed_workspace().is_some() {
         return Err(imposed("select a workspace"));
     }
     let backend = context.backend().await?;
-    if !backend.state(name)?.exists().await? {
+    let state = backend.state(name)?;
+    if !state.exists().await? {
         if or_create {
             return create(context, backend.as_ref(), name, None).await;
         }
@@ -88,22 +95,29 @@ async fn select(context: &Context, name: &str, or_create: bool) -> Result<()> {
         )
         .with_hint("Check the name with `tflatch workspace list`, or add --or-create."));
     }
-    context.workdir.select_workspace(name)?;
+    context.workdir()?.select_workspace(name)?;
     let text = format!("Switched to workspace \"{name}\".");
-    context.output.result(text, json!({ "workspace": name, "created": false }))
+    context
+        .output
+        .result(text, json!({ "workspace": name, "created": false, "state": state.address() }))
 }
 
 async fn delete(context: &Context, name: &str, force: bool) -> Result<()> {
     let backend = context.backend().await?;
-    let state = backend.state(name)?;
+    let state = backend.state_to_delete(name)?;
     // Stock would create it again on its next run here.
-    if name != tflatch::DEFAULT_WORKSPACE && context.workdir.workspace()? == name {
+    if name != tflatch::DEFAULT_WORKSPACE && context.workdir()?.workspace()? == name {
         return Err(Error::new(ErrorKind::Invalid, format!("cannot delete workspace \"{name}\""))
             .because("it is the selected one")
             .with_hint("Select another workspace first."));
     }
     let what = if force { Deletion::Force } else { Deletion::IfEmpty };
     let (options, mut signals) = context.prepare_to_write(&state).await?;
-    signals.during(backend.delete_workspace(name, what, &options)).await?;
-    context.output.result(format!("Deleted workspace \"{name}\"!"), json!({ "workspace": name }))
+    let (address, rescued) = (state.address(), rescue_file(&state));
+    let deleted = signals.during(state.rescuing_to(rescued.clone()).delete(what, &options)).await;
+    let backup = announce_rescue(&rescued);
+    deleted?;
+    let text =
+        format!("Deleted workspace \"{}\"!\nIts state was {}", escape(name), escape(&address));
+    context.output.result(text, json!({ "workspace": name, "state": address, "backup": backup }))
 }

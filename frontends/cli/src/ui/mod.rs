@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use anstyle::{AnsiColor, Style};
 use serde_json::{Value, json};
 use tflatch::{Error, ErrorKind, Result};
-use tflatch_backend::text::terminal_safe;
+use tflatch_backend::text::{decode, terminal_safe};
 
 /// Rises only if a field is removed or changes its meaning.
 const JSON_FORMAT: u32 = 1;
@@ -96,5 +96,5 @@ pub async fn ask(question: &str) -> bool {
     if !answer.ends_with('\n') || !io::IsTerminal::is_terminal(&io::stdin()) {
         let _ = writeln!(io::stderr());
     }
-    answer.trim_start_matches('\u{feff}').trim() == "yes"
+    decode(answer).trim() == "yes"
 }

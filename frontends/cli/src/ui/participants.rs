@@ -1,7 +1,6 @@
 //! Holders and waiters, as every command shows them.
 
 use anstyle::Style;
-use serde_json::{Value, json};
 use tflatch::{LockReport, Mode, Participant};
 use tflatch_backend::text::format_duration;
 
@@ -47,18 +46,4 @@ pub fn table(report: &LockReport, chosen: impl Fn(&Participant) -> bool) -> Tabl
         );
     }
     table
-}
-
-pub fn participant_json(participant: &Participant) -> Value {
-    json!({
-        "id": participant.id,
-        "mode": participant.mode,
-        "native": participant.native,
-        "who": participant.who,
-        "operation": participant.operation,
-        "reason": participant.reason,
-        "age_seconds": participant.age.map(|age| age.as_secs()),
-        "renewed_seconds_ago": participant.renewed.map(|ago| ago.as_secs()),
-        "stale": participant.stale,
-    })
 }

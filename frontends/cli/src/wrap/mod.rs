@@ -32,6 +32,7 @@ use self::plan::Stored;
 use self::target::Target;
 use crate::child::{self, Job, Program, Signals};
 use crate::permit::Permit;
+use crate::served::{self, ServedState};
 use crate::ui::{self, Output, stderr};
 use crate::{commands, tool, variables};
 
@@ -119,7 +120,7 @@ impl Wrapper {
         }
         let target = match Target::open(invocation, &self.program).await {
             Ok(Some(target)) => target,
-            Ok(None) => return Ok(Outcome::NotOurs),
+            Ok(None) => return force_unlock_served(invocation).await,
             Err(error) => {
                 self.fall_back(error)?;
                 if matches!(invocation.access, Access::Unlock { .. }) {
@@ -230,4 +231,30 @@ impl Wrapper {
         stderr::warning(format_args!("falling back to stock locking: {error}"));
         Ok(())
     }
+}
+
+/// Terraform sends an http backend no id, so tflatch sends it if that backend is a tflatch server.
+async fn force_unlock_served(invocation: &Invocation) -> Result<Outcome> {
+    let Access::Unlock { id, force } = &invocation.access else { return Ok(Outcome::NotOurs) };
+    let config = invocation.workdir().initialized_backend().ok().flatten();
+    let served = config.filter(|config| config.kind() == served::BACKEND_TYPE);
+    let Some(Ok(served)) = served.as_ref().map(ServedState::new) else {
+        return Ok(Outcome::NotOurs);
+    };
+    let id = LockId::from(id.as_str());
+    let (report, listed) = match served.locks(Some(&id)).await {
+        Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Unavailable) => {
+            return Ok(Outcome::NotOurs);
+        }
+        listing => listing?,
+    };
+    commands::unlock::free_served(
+        &served,
+        &report,
+        Some(&listed.unwrap_or(id)),
+        *force,
+        Output::Text,
+    )
+    .await?;
+    Ok(Outcome::Unlocked)
 }

@@ -1,7 +1,7 @@
 //! The state that a command will lock.
 
 use tflatch::{BackendConfig, Error, ErrorKind, Result, State};
-use tflatch_backend::{CommandLine, Tool};
+use tflatch_backend::{CommandLine, Product, Tool};
 
 use super::invocation::Invocation;
 use crate::child::Program;
@@ -27,6 +27,9 @@ impl<'a> Target<'a> {
         let config = as_read_by(choice.config.clone(), invocation, program).await?;
         let state = commands::open(&config).await?.state(&choice.workspace)?;
         let mut command_line = commands::command_line(&invocation.directory);
+        if invocation.product == Product::OpenTofu {
+            command_line.options.extend(commands::options_for_variables(&invocation.workdir()));
+        }
         if invocation.plan_file().is_some() {
             command_line.options.extend(options_to_reach(&config, invocation));
         }

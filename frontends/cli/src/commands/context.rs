@@ -1,0 +1,183 @@
+//! What every command starts from: the state that is meant, and how to wait for it.
+
+use std::path::{Path, PathBuf};
+
+use tflatch::{Backend, BackendConfig, Error, ErrorKind, LockOptions, Result, State};
+use tflatch_backend::CommandLine;
+use tflatch_config::{Found, Workdir};
+
+use crate::arguments::Common;
+use crate::child::Signals;
+use crate::served::{self, ServedState};
+use crate::ui::{self, Output, stderr};
+use crate::{holds, tool, variables};
+
+pub(super) struct Context {
+    pub(super) common: Common,
+    pub(super) output: Output,
+}
+
+/// Where the states are.
+pub(super) enum Place {
+    Store(Box<dyn Backend>),
+    Server(Box<ServedState>),
+}
+
+impl Context {
+    pub(super) fn enter(common: Common, output: Output) -> Result<Self> {
+        if let Some(directory) = &common.chdir {
+            std::env::set_current_dir(directory).map_err(|cause| {
+                Error::io(format!("cannot enter {}", directory.display()), &cause)
+                    .with_hint("Check --chdir.")
+            })?;
+        }
+        Ok(Self { common, output })
+    }
+
+    pub(super) fn workdir(&self) -> Result<Workdir> {
+        Workdir::new(".", |name| std::env::var_os(name)).through_terragrunt()
+    }
+
+    async fn find(&self) -> Result<Found> {
+        let found = self.workdir()?.find_backend(&self.common.backend_config)?;
+        Ok(Found { config: tool::with_installed_release(found.config).await, ..found })
+    }
+
+    /// Like the tool, this refuses a cache that is out of date.
+    pub(super) async fn config(&self) -> Result<BackendConfig> {
+        let Found { config, outdated } = self.find().await?;
+        outdated.map_or(Ok(config), Err)
+    }
+
+    /// For a command that only shows something, and names what that is.
+    pub(super) async fn config_to_show(&self) -> Result<BackendConfig> {
+        let Found { config, outdated } = self.find().await?;
+        outdated.iter().for_each(stderr::warning);
+        Ok(config)
+    }
+
+    pub(super) async fn backend(&self) -> Result<Box<dyn Backend>> {
+        open(&self.config().await?).await
+    }
+
+    /// For a command that also works through a server.
+    pub(super) async fn place(&self, config: &BackendConfig) -> Result<Place> {
+        if config.kind() != served::BACKEND_TYPE {
+            return open(config).await.map(Place::Store);
+        }
+        if self.workspace()? != tflatch::DEFAULT_WORKSPACE {
+            return Err(Error::new(
+                ErrorKind::Invalid,
+                "an http backend has only the default workspace",
+            )
+            .with_hint("Name another state with --backend-config address=URL."));
+        }
+        Ok(Place::Server(ServedState::new(config)?.into()))
+    }
+
+    pub(super) fn workspace(&self) -> Result<String> {
+        self.common.workspace.clone().map_or_else(|| self.workdir()?.workspace(), Ok)
+    }
+
+    pub(super) async fn state(&self) -> Result<State> {
+        // Read first, as another may be selected while a sign-in waits for a person.
+        let workspace = self.workspace()?;
+        Ok(self.backend().await?.state(&workspace)?.on_transfer(ui::progress::transfer()))
+    }
+
+    /// How another command finds the same backend. A setting that may be a secret is not repeated.
+    pub(super) fn command_line(&self) -> CommandLine {
+        let mut line = command_line(Path::new("."));
+        line.options.extend(self.workdir().iter().flat_map(options_for_variables));
+        for argument in &self.common.backend_config {
+            let shown = match argument.split_once('=') {
+                Some((name, value)) if !BackendConfig::can_show(name, value) => format!("{name}=…"),
+                _ => argument.clone(),
+            };
+            line.options.extend(["--backend-config".into(), shown]);
+        }
+        line
+    }
+
+    /// For a server, whose clients decide how long they wait.
+    pub(super) fn lock_options(&self) -> Result<LockOptions> {
+        let timeout = variables::lock_timeout(self.common.lock_timeout)?;
+        Ok(variables::lock_options()?.timeout(timeout.unwrap_or_default()))
+    }
+
+    pub(super) async fn prepare_to_write(&self, state: &State) -> Result<(LockOptions, Signals)> {
+        let (options, mut signals) = self.prepare_to_lock(state)?;
+        signals.during(holds::refuse_nested_writer(state, &signals.interrupt())).await?;
+        Ok((options, signals))
+    }
+
+    /// From here on an interrupt no longer ends the process, but the wait.
+    pub(super) fn prepare_to_lock(&self, state: &State) -> Result<(LockOptions, Signals)> {
+        let timeout = variables::lock_timeout(self.common.lock_timeout)?;
+        let options = variables::waiting(variables::lock_options()?, timeout);
+        let signals = Signals::listen()?;
+        let options = options.command_line(self.command_line()).interrupt(signals.interrupt());
+        Ok((options.on_wait(stderr::waiting(state.address())), signals))
+    }
+
+    /// Fails if OpenTofu could not read a state in plain text here. `instead` is its own command.
+    pub(super) fn refuse_plain_state(&self, state: &State, instead: &str) -> Result<()> {
+        if !self.workdir()?.requires_encrypted_state() {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::Invalid,
+            format!("did not store a state in plain text at {}", state.address()),
+        )
+        .because("this configuration encrypts its state, and only OpenTofu has the key")
+        .with_hint(format!("Use `tflatch tofu {instead}`.")))
+    }
+}
+
+/// A new name in this directory, which `*.tfstate.*` ignores, for a state that is about to be lost.
+pub(super) fn rescue_file(state: &State) -> PathBuf {
+    let now = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ").to_string();
+    let name: String = state.workspace().chars().take(100).collect();
+    std::env::current_dir().unwrap_or_default().join(format!("{name}.tfstate.{now}.backup"))
+}
+
+/// Says where it is, if it was written.
+pub(super) fn announce_rescue(path: &Path) -> Option<String> {
+    let shown = path.exists().then(|| path.display().to_string())?;
+    stderr::note(format_args!(
+        "saved the previous state as {}",
+        tflatch_backend::text::escape(&shown)
+    ));
+    Some(shown)
+}
+
+/// How a command that is run anywhere finds the backend of `directory`.
+pub fn command_line(directory: &Path) -> CommandLine {
+    let absolute = directory.canonicalize().unwrap_or_else(|_| directory.into());
+    let data_dir = std::env::var("TF_DATA_DIR").ok().filter(|name| !name.is_empty());
+    CommandLine {
+        variables: data_dir.map(|name| ("TF_DATA_DIR", name)).into_iter().collect(),
+        options: vec!["--chdir".into(), absolute.display().to_string()],
+    }
+}
+
+/// Gives the settings that depend on variables as `init` cached them: in another shell those may differ.
+pub fn options_for_variables(workdir: &Workdir) -> Vec<String> {
+    let Some(cached) =
+        workdir.migration_source().ok().filter(|cached| !cached.attributes().is_empty())
+    else {
+        return Vec::new();
+    };
+    let shown = workdir.variable_settings().into_iter().filter_map(|name| {
+        let text = cached.attributes().get(&name)?.as_str()?;
+        BackendConfig::can_show(&name, text).then(|| format!("{name}={text}"))
+    });
+    shown.flat_map(|setting| ["--backend-config".into(), setting]).collect()
+}
+
+/// Opens a backend, and passes on its warnings.
+pub async fn open(config: &BackendConfig) -> Result<Box<dyn Backend>> {
+    let backend = tflatch::open(config).await?;
+    backend.warnings().iter().for_each(stderr::warning);
+    Ok(backend)
+}
