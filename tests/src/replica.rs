@@ -14,6 +14,14 @@ use crate::server::client;
 pub const PLAN: &str = "OperationTypePlan";
 pub const APPLY: &str = "OperationTypeApply";
 
+pub const USER: &str = "ci";
+pub const PASSWORD: &str = "dummy-password";
+
+/// For a server without users, and for its clients.
+pub fn signed_in(launch: Launch) -> Launch {
+    launch.env("TF_HTTP_USERNAME", USER).env("TF_HTTP_PASSWORD", PASSWORD)
+}
+
 pub struct Replica {
     process: Process,
     /// Without a trailing slash.
@@ -30,7 +38,7 @@ impl Replica {
 
     /// Returns as soon as the server has printed its address.
     pub async fn start(serve: Launch) -> Self {
-        let process = serve.args("--json --listen 127.0.0.1:0").spawn();
+        let process = signed_in(serve).args("--json --listen 127.0.0.1:0").spawn();
         let printed: Value = serde_json::from_str(&process.prints("\n").await).unwrap();
         let text = |value: &Value| value.as_str().unwrap_or_else(|| panic!("{process}")).to_owned();
         Self {
@@ -42,7 +50,12 @@ impl Replica {
 
     pub fn guest(&self, id: &str) -> Guest {
         let (address, id) = (self.address.clone(), id.to_owned());
-        Guest { address, id, credentials: None, client: client().clone() }
+        Guest {
+            address,
+            id,
+            credentials: Some((USER.into(), PASSWORD.into())),
+            client: client().clone(),
+        }
     }
 
     /// Any other route.

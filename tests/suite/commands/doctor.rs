@@ -119,6 +119,7 @@ async fn a_lock_that_could_not_be_deleted_is_found_beforehand((): ()) {
     assert_mentions(check(&checks, "lock-delete"), &[".tflock", "Allow s3:DeleteObject"]);
     assert_no_objects(&project.site).await;
 
+    project.site.raw.put_state("default", crate::conformance::EMPTY).await;
     let release = project.tflatch("exec --shared -- /bin/true").output().await.exits(1);
     assert_mentions(release.stderr, &[".tflock", "Allow s3:DeleteObject"]);
 }

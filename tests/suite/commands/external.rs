@@ -116,6 +116,7 @@ async fn a_plugin_can_run_the_tool_on_the_service(tool: Tool) {
 
 async fn under_a_parents_hold_it_reads_and_cannot_write((): ()) {
     let project = directory(on_s3(Locks::Table).await);
+    existing(&project.site).await;
     let script = "ask LOCK a Plan; ask UNLOCK a Plan; ask LOCK b Apply; ask POST";
     let nested =
         with_plugin(&project, script, "exec --exclusive --").arg(tflatch_path()).arg("probe");

@@ -115,11 +115,11 @@ async fn readers_of_an_absent_workspace_create_nothing(site: Site) {
     let pull = project.tflatch("state pull --workspace absent").output().await.succeeds();
     assert_eq!((pull.stdout.as_str(), project.site.raw.ledger("absent").await), ("", None));
 
-    let readers: Vec<_> = (0..10).map(|_| exec(&project, "--shared --workspace absent")).collect();
-    join_all(readers.iter().map(|reader| reader.prints("running"))).await;
+    let (state, options) = (project.site.state("absent").await, at_once());
+    let readers = join_all((0..10).map(|_| state.lock_shared(&options))).await;
     assert_eq!(project.site.raw.native_locks("absent").await, Vec::<String>::new());
-    for output in join_all(readers.into_iter().map(Process::finish)).await {
-        output.exits(7);
+    for released in join_all(readers.into_iter().map(|reader| reader.unwrap().release())).await {
+        released.unwrap();
     }
     assert_eq!(project.site.raw.state("absent").await, None);
     assert_eq!(project.tflatch("workspace list").output().await.succeeds().stdout, "* default\n\n");
@@ -143,6 +143,7 @@ async fn exec_holds_the_lock_and_passes_the_status_on(site: Site) {
 }
 
 async fn stock_prints_the_reason_of_a_lasting_lock(project: Project) {
+    existing(&project.site).await;
     const REASON: &str = "Splitting <this> state & more, until Friday";
     let lock = project.tflatch("lock --reason").arg(REASON).spawn();
     lock.prints("\n").await;
@@ -211,6 +212,7 @@ async fn reading_locks_needs_no_permission_to_write((): ()) {
 async fn a_role_that_may_not_write_the_ledger_is_told_so((): ()) {
     let (site, _gateway) = behind(on_s3(Locks::File).await, deny("PUT", ".tflatch")).await;
     let project = directory(site);
+    project.site.raw.put_state("default", crate::conformance::EMPTY).await;
     let error = exec(&project, "--shared --json").finish().await.exits(1).json()["error"].take();
     assert_eq!(error["kind"], "denied");
     assert_mentions(error, &["/app.tfstate.tflatch", "Allow s3:PutObject"]);
@@ -234,6 +236,7 @@ async fn a_watch_shows_each_change((): ()) {
 
 async fn a_shared_exec_that_lost_its_lock_fails((): ()) {
     let project = directory(on_s3(Locks::Table).await);
+    existing(&project.site).await;
     let command = exec(&project, "--shared");
     command.prints("running").await;
     project.tflatch("force-unlock --all --force").output().await.succeeds();

@@ -2,10 +2,13 @@
 
 mod doctor;
 mod external;
+mod finding;
 mod interrupts;
 mod locks;
 mod output;
+mod pushing;
 pub mod state;
+mod state_edits;
 mod unlock;
 mod workspace;
 
@@ -21,10 +24,13 @@ pub fn trials() -> Vec<Trial> {
     let modules = [
         doctor::trials,
         external::trials,
+        finding::trials,
         interrupts::trials,
         locks::trials,
         output::trials,
+        pushing::trials,
         state::trials,
+        state_edits::trials,
         unlock::trials,
         workspace::trials,
     ];
@@ -46,7 +52,8 @@ fn assert_snapshot(name: &str, outputs: &[&Output]) {
     let varying = [
         (r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx"),
         (r"\bt[0-9a-f]{16}\b", "SITE"),
-        (r"--chdir \S+", "--chdir DIRECTORY"),
+        (r"--chdir /\S+", "--chdir DIRECTORY"),
+        (r#"/[^ "]*/(\w+\.tfstate)\.[0-9T.]+Z"#, "DIRECTORY/${1}.TIME"),
         (r"doctor-[0-9a-f]{12}", "doctor-SCRATCH"),
         (r"127\.0\.0\.1:\d+", "LOOPBACK"),
         (r"(  |for |waited )\ds\b", "${1}Ns"),

@@ -80,7 +80,7 @@ async fn workspaces_and_states((): ()) {
         "workspace show --json",
         "state push new.json",
         "state push new.json",
-        "state push new.json --json",
+        "state push new.json --force --json",
         "state repair-digest",
         "state repair-digest --json",
         "workspace delete green",
@@ -96,6 +96,7 @@ async fn doctor((): ()) {
 
 async fn errors((): ()) {
     let project = directory(on_s3(Locks::File).await);
+    existing(&project.site).await;
     let lines = [
         "force-unlock wrong",
         "force-unlock wrong --json",
@@ -112,6 +113,7 @@ async fn errors((): ()) {
 
 async fn a_records_text_cannot_drive_the_terminal((): ()) {
     let project = directory(on_s3(Locks::File).await);
+    existing(&project.site).await;
     let nasty = "\u{1b}]0;title\u{7}\r\n\u{9b}2J\u{7f}\u{202e}";
     let record = serde_json::json!({
         "ID": format!("$(id); {nasty}"), "Who": nasty, "Operation": nasty, "Created": "2000-01-01T00:00:00Z",

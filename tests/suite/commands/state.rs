@@ -34,7 +34,7 @@ pub fn state_with(serial: u64, lineage: &str, value: &str) -> String {
     )
 }
 
-fn encrypted(serial: u64) -> String {
+pub fn encrypted(serial: u64) -> String {
     json!({ "serial": serial, "lineage": "a", "encrypted_data": "AA==", "encryption_version": "v0" }).to_string()
 }
 
@@ -47,19 +47,22 @@ async fn a_push_needs_the_lock_and_a_pull_does_not(site: Site) {
     );
 
     let reader = project.site.state("default").await.lock_shared(&at_once()).await.unwrap();
-    fs::write(project.path("next.json"), state_with(2, "a", "next")).unwrap();
+    fs::write(project.path("next.json"), state_with(3, "a", "next")).unwrap();
     assert_mentions(
         project.tflatch("state push next.json").at_once().output().await.exits(1).stderr,
         &["cannot lock"],
     );
     let push = project.tflatch("state push -lock-timeout=2m next.json").spawn();
     push.reports("place 1").await;
-    assert_eq!(project.tflatch("state pull").output().await.succeeds().stdout, first);
+    assert_eq!(
+        project.tflatch("state pull").output().await.succeeds().stdout,
+        state_with(2, "a", "é")
+    );
     reader.release().await.unwrap();
     push.finish().await.succeeds();
     assert_eq!(
         project.tflatch("state pull").output().await.succeeds().stdout,
-        state_with(2, "a", "next")
+        state_with(4, "a", "next")
     );
     project.site.assert_unlocked("default").await;
 }
@@ -109,7 +112,12 @@ async fn a_push_makes_stocks_checks((): ()) {
     for (before, pushed, expected) in cases {
         raw.put_state("default", before.as_bytes()).await;
         let output = project.tflatch("state push --json -").fed(&pushed).await;
-        let after = if expected == Ok(true) { &pushed } else { before };
+        let serial = |text: &str| serde_json::from_str::<Value>(text).ok()?["serial"].as_u64();
+        let own = serial(&pushed).unwrap();
+        let raised = format!("\"serial\":{}", own.max(serial(before).unwrap_or(0)) + 1);
+        let is_plain = !pushed.contains("encrypted");
+        let stored = pushed.replacen(&format!("\"serial\":{own}"), &raised, is_plain.into());
+        let after = if expected == Ok(true) { &stored } else { before };
         assert_eq!(raw.state("default").await.unwrap(), after.as_bytes(), "{output}");
         match expected {
             Ok(stored) => assert_eq!(output.succeeds().json()["stored"], stored),
@@ -119,7 +127,7 @@ async fn a_push_makes_stocks_checks((): ()) {
                     &[reason],
                 );
                 project.tflatch("state push -force -").fed(&pushed).await.succeeds();
-                assert_eq!(raw.state("default").await.unwrap(), pushed.as_bytes());
+                assert_eq!(raw.state("default").await.unwrap(), stored.as_bytes());
             }
         }
     }
@@ -128,8 +136,7 @@ async fn a_push_makes_stocks_checks((): ()) {
 async fn what_is_no_whole_state_is_never_pushed((): ()) {
     let project = directory(local::site().await);
     let whole = state_with(9, "a", "hunter2");
-    let utf16: Vec<u8> =
-        format!("\u{feff}{whole}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let latin1: Vec<u8> = whole.replace('2', "é").chars().map(|c| c as u8).collect();
     let texts = [
         ("", "ends early"),
         (&whole[..whole.len() - 1], "ends early"),
@@ -137,14 +144,14 @@ async fn what_is_no_whole_state_is_never_pushed((): ()) {
         (&format!("Warning: hunter2\n{whole}"), "not valid JSON"),
         (r#"[4,9,"a",null,null,null,null]"#, "wrong type"),
         (r#"{"version":4,"serial":"hunter2"}"#, "wrong type"),
-        (r#"{"version":4}"#, "lacks a serial"),
         (r#"{"format_version":"1.0","values":{}}"#, "no format version"),
-        (r#"{"version":3,"serial":1,"lineage":"a","backend":{}}"#, "format 3"),
-        (r#"{"encrypted_data":"AA==","encryption_version":"v0"}"#, "lacks a serial"),
+        (r#"{"version":5,"serial":1,"lineage":"a"}"#, "format 5"),
         (&"[".repeat(1 << 20), "wrong type"),
     ];
-    let inputs =
-        texts.iter().map(|(text, why)| (text.as_bytes(), *why)).chain([(&utf16[..], "UTF-16")]);
+    let inputs = texts
+        .iter()
+        .map(|(text, why)| (text.as_bytes(), *why))
+        .chain([(&latin1[..], "neither UTF-8")]);
     for (bytes, reason) in inputs {
         fs::write(project.path("input"), bytes).unwrap();
         let error = project.tflatch("state push --force input").output().await.exits(1).stderr;
@@ -164,7 +171,7 @@ async fn a_restored_version_names_both_digests_and_can_be_repaired((): ()) {
         Project::init(on_s3(Locks::Table).await, tflatch_tests::project::Tool::Tofu).await;
     let raw = Store::of(&project.site, Service::main(), Locks::Table).await;
     let mut digests = Vec::new();
-    for serial in [1, 2] {
+    for serial in [1, 3] {
         project
             .tflatch("state push -")
             .fed(state_with(serial, "a", &format!("v{serial}")))
@@ -177,7 +184,7 @@ async fn a_restored_version_names_both_digests_and_can_be_repaired((): ()) {
         false
     );
 
-    raw.put_object("default", "", state_with(1, "a", "v1").as_bytes()).await;
+    raw.put_object("default", "", state_with(2, "a", "v1").as_bytes()).await;
     let pull = project.tflatch("state pull").output().await.exits(1);
     assert_eq!(pull.stdout, "");
     let doctor = project.tflatch("doctor").output().await.exits(1);

@@ -67,6 +67,7 @@ async fn it_frees_one_reader_or_waiter_after_asking(site: Site) {
 
 async fn all_clears_a_damaged_ledger_but_not_a_newer_one(site: Site) {
     let project = directory(site);
+    existing(&project.site).await;
     let raw = &project.site.raw;
     raw.put_ledger("default", br#"{"format":2}"#).await;
     assert_mentions(
@@ -92,19 +93,22 @@ async fn it_never_needs_the_state(site: Site) {
     let raw = &project.site.raw;
     // First there is no state. The others also fail their digest, where there is one.
     for content in [None, Some(&b""[..]), Some(b"\xffgarbage")] {
-        let id = project.tflatch("lock --reason test").output().await.succeeds().stdout;
+        let lock = project.site.state("default").await.lock_exclusive(&at_once()).await.unwrap();
+        let id = lock.leave_locked().await.unwrap();
         if let Some(content) = content {
             raw.put_state("default", content).await;
             raw.put_ledger("default", b"oops").await;
         }
         let before = raw.state("default").await;
-        project.tflatch("force-unlock --force").args(&id).output().await.succeeds();
+        project.tflatch("force-unlock --force").arg(id.as_str()).output().await.succeeds();
         assert_eq!(
             (raw.native_locks("default").await, raw.state("default").await),
             (vec![], before)
         );
 
-        project.tflatch("force-unlock --all --force").output().await.succeeds();
+        if content.is_some() {
+            project.tflatch("force-unlock --all --force").output().await.succeeds();
+        }
         project.tflatch("state push --force -").fed(crate::conformance::EMPTY).await.succeeds();
     }
 }

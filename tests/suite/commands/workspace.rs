@@ -150,10 +150,7 @@ async fn the_files_say_what_init_would_cache(tool: Tool) {
     fs::write(project.path("backend.tf"), block("moved.json")).unwrap();
     let (cached, warning) = settings("").await;
     assert_eq!(cached, from_files.0);
-    assert_mentions(
-        warning,
-        &["warning", "has changed since", "backend.tf:3", "path", "Run `init`"],
-    );
+    assert_mentions(warning, &["warning", "is out of date", "backend.tf:3", "path", "Run `init`"]);
 }
 
 async fn thousands_are_listed_across_short_and_empty_pages((): ()) {

@@ -13,7 +13,7 @@ use super::{EMPTY, at_once, contents, existing, store};
 use crate::Case;
 
 pub const WITH_RESOURCE: &[u8] =
-    br#"{"version":4,"serial":1,"lineage":"x","resources":[{"mode":"data","instances":[{}]},{"mode":"managed","instances":[{}]}]}"#;
+    br#"{"version":4,"serial":1,"lineage":"x","resources":[{"mode":"data","provider":"provider.a","instances":[{}]},{"mode":"managed","provider":"provider.a","instances":[{}]}]}"#;
 const ENCRYPTED: &[u8] =
     br#"{"serial":1,"lineage":"x","encrypted_data":"AA==","encryption_version":"v0"}"#;
 

@@ -87,7 +87,13 @@ async fn each_source_beats_those_after_it((): ()) {
 async fn a_service_account_signs_its_own_token((): ()) {
     let (mut site, google) = Google::start(|_| None).await;
     write(&site, "key.json", key_file());
-    for credentials in ["key.json", "~/key.json", &key_file().to_string()] {
+    let marked = format!("\u{feff}{:#}", key_file()).replace('\n', "\r\n");
+    write(&site, "marked.json", &marked);
+    let utf16: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    std::fs::write(site.directory().join("utf-16.json"), utf16).unwrap();
+    for credentials in
+        ["key.json", "~/key.json", "marked.json", "utf-16.json", &key_file().to_string()]
+    {
         site = site.with("credentials", credentials);
         assert_signed_by_robot(&google.token_of(&site).await);
     }

@@ -24,6 +24,7 @@ pub fn trials() -> Vec<Trial> {
         crate::stores::on(&CLOUDS, cases![a_read_that_loses_its_lock_gives_nothing]),
         crate::once(cases![
             a_state_that_cannot_be_read_is_explained_without_its_contents,
+            a_state_of_format_3_is_read,
             validation_names_the_wrong_argument,
             a_value_that_is_unknown_is_never_read_as_unset,
             part_of_a_listing_is_an_error,
@@ -124,14 +125,15 @@ async fn a_state_that_cannot_be_read_is_explained_without_its_contents((): ()) {
     let encrypted =
         br#"{"serial":1,"lineage":"l","encrypted_data":"hunter2","encryption_version":"v0"}"#;
     let whole = state_with("one");
-    let cases: [(&[u8], &str); 7] = [
+    let cases: [(&[u8], &str); 8] = [
         (encrypted, "it is encrypted"),
         (&whole[..whole.len() - 1], "it ends early"),
         (b"hunter2", "it is not valid JSON"),
-        (br#"{"version":3,"serial":1,"lineage":"l","modules":[]}"#, "it has format 3"),
+        (br#"{"version":5,"serial":1,"lineage":"l"}"#, "it has format 5"),
+        (br#"{"version":4,"resources":[{"module":"hunter2"}]}"#, "not like module.NAME"),
         (&state_of(json!({ "a": "hunter2" })), "of the wrong type"),
         (&state_of(json!({ "a": { "value": 1, "type": "hunter2" } })), "of the wrong type"),
-        (&state_of(json!({ "a": { "value": "hunter2", "type": "bool" } })), "the output \"a\""),
+        (&state_of(json!({ "a": { "value": "hunter2", "type": "bool" } })), "is not of its type"),
     ];
     for (bytes, cause) in cases {
         site.raw.put_state("default", bytes).await;
@@ -141,6 +143,22 @@ async fn a_state_that_cannot_be_read_is_explained_without_its_contents((): ()) {
         site.assert_unlocked("default").await;
     }
     assert_eq!(plugin.shut_down().await.stderr, "");
+}
+
+async fn a_state_of_format_3_is_read((): ()) {
+    let site = on_s3().await;
+    let plugin = Plugin::start(plugin::launch(&site)).await;
+    let module = |path, value| json!({ "path": path, "outputs": { "value": { "type": "list", "value": value } } });
+    let modules =
+        [module(json!(["root"]), ["a", "b"]), module(json!(["root", "child"]), ["c", "d"])];
+    site.raw
+        .put_state("default", json!({ "version": 3, "modules": modules }).to_string().as_bytes())
+        .await;
+    assert_eq!(
+        value_in(plugin.client.read_data(REMOTE_STATE, &site, json!({})).await),
+        json!(["a", "b"])
+    );
+    plugin.shut_down().await;
 }
 
 async fn validation_names_the_wrong_argument((): ()) {

@@ -32,8 +32,10 @@ async fn roles_hold_on_local((): ()) {
 async fn roles_hold(site: Site) {
     let project = directory(site);
     let other = "[backends.other]\ntype = \"local\"\npath = \"other.tfstate\"\n";
-    let mut config =
-        format!("allow_blind_unlock = true\n{}{other}", backend_table("app", &project.site));
+    let mut config = format!(
+        "allow_blind_unlock = true\n{}workspaces = [\"pr-*\"]\n{other}",
+        backend_table("app", &project.site)
+    );
     let mut add = async |name, roles| {
         let (table, credentials) = user_table(&project, name, roles).await;
         config += &table;
@@ -90,6 +92,9 @@ async fn roles_hold(site: Site) {
     as_user(&planner, &shown).force_unlock().await.is_one_of(&[200, 403]);
     outsider.release().await.unwrap();
     at("/state/app/pr-7", &planner, "").write_without_id(edition(1)).await.is(200);
+
+    at("/state/app/staging", &admin, "").read().await.is(400);
+    at("/state/other/pr-7", &admin, "").write_without_id(edition(1)).await.is(400);
 
     let metrics = at("/metrics", &reader, "").read().await.is(200).text();
     assert!(metrics.contains(r#"backend="app""#) && !metrics.contains(r#"backend="other""#));

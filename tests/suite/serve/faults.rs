@@ -4,14 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use futures::future::join_all;
 use libtest_mimic::Trial;
+use md5::{Digest, Md5};
 use nix::sys::signal::Signal;
 use tflatch_tests::relay::{Call, Cloud, Relay};
-use tflatch_tests::replica::{APPLY, PLAN, Replica};
-use tflatch_tests::sites::local;
+use tflatch_tests::replica::{APPLY, PASSWORD, PLAN, Replica, USER};
 use tflatch_tests::sites::s3::Locks;
+use tflatch_tests::sites::{Site, local};
 
 use super::{Served, edition};
 use crate::commands::directory;
@@ -36,7 +38,9 @@ pub fn trials() -> Vec<Trial> {
                 a_crowd_shares_its_writes_to_the_ledger
             ],
         ),
-        crate::once(cases![a_stop_waits_for_a_local_writer, a_cancel_does_not]),
+        crate::on_each_site(cases![a_stop_waits_for_a_writer]),
+        crate::on_each_cloud(cases![a_stop_ends_once_that_writer_has_left_by_another_way]),
+        crate::once(cases![a_cancel_does_not_wait, a_crowd_of_uploads_takes_bounded_memory]),
     ];
     trials.into_iter().flatten().collect()
 }
@@ -186,9 +190,9 @@ async fn a_crowd_shares_its_writes_to_the_ledger(cloud: Cloud) {
     assert!(writes.load(Ordering::SeqCst) < CROWD / 4, "{writes:?} writes");
 }
 
-/// A local server, asked to stop while a writer holds its lock.
-async fn stopping() -> Served {
-    let served = Served::once(local::site().await).await;
+/// A server that is asked to stop while a writer holds its lock.
+async fn stopping(site: Site) -> Served {
+    let served = Served::once(site).await;
     served.first.guest("writer").lock(APPLY).await.is(200);
     served.first.signal(Signal::SIGINT);
     served.first.reports("stopping").await;
@@ -197,8 +201,8 @@ async fn stopping() -> Served {
     served
 }
 
-async fn a_stop_waits_for_a_local_writer((): ()) {
-    let served = stopping().await;
+async fn a_stop_waits_for_a_writer(site: Site) {
+    let served = stopping(site).await;
     let writer = served.first.guest("writer");
     writer.write(edition(1)).await.is(200);
     writer.unlock().await.is(200);
@@ -206,8 +210,38 @@ async fn a_stop_waits_for_a_local_writer((): ()) {
     served.first.finish().await.succeeds();
 }
 
-async fn a_cancel_does_not((): ()) {
-    let Served { project, first, .. } = stopping().await;
+async fn a_stop_ends_once_that_writer_has_left_by_another_way(site: Site) {
+    let Served { project, first, .. } = stopping(site).await;
+    Replica::of(&project).await.guest("writer").unlock().await.is(200);
+    first.finish().await.succeeds();
+}
+
+/// The store refuses them, as the emulator would keep each in memory.
+async fn a_crowd_of_uploads_takes_bounded_memory((): ()) {
+    let (site, relay) = Relay::start(Cloud::S3(Locks::File)).await;
+    let served = Served::once(site).await;
+    let writer = served.first.guest("writer");
+    writer.lock(APPLY).await.is(200);
+    relay.intercept(|call| {
+        (call.request.body().len() > 1 << 20).then(|| call.error(403, "AccessDenied"))
+    });
+    let state = Bytes::from(state_with(2, "a", &"x".repeat((4 << 20) - 200)));
+    let md5 = BASE64_STANDARD.encode(Md5::digest(&state));
+    let uploads =
+        [("?ID=writer", 502), ("", 423)].repeat(150).into_iter().map(async |(query, status)| {
+            let request = writer
+                .client
+                .post(format!("{}{query}", writer.address))
+                .header("content-md5", &md5);
+            let answer = request.basic_auth(USER, Some(PASSWORD)).body(state.clone()).send().await;
+            assert_eq!(answer.unwrap().status(), status);
+        });
+    join_all(uploads).await;
+    assert!(served.first.peak_mebibytes() < 256, "{} MiB", served.first.peak_mebibytes());
+}
+
+async fn a_cancel_does_not_wait((): ()) {
+    let Served { project, first, .. } = stopping(local::site().await).await;
     first.signal(Signal::SIGINT);
     first.finish().await.succeeds();
     project.site.assert_unlocked("default").await;

@@ -35,9 +35,12 @@ async fn status_from(mut socket: TcpStream) -> u16 {
     answer.split(' ').nth(1).and_then(|status| status.parse().ok()).expect(&answer)
 }
 
+/// With the credential that a [`Replica`] has.
+const HEAD: &str = "Host: localhost\r\nAuthorization: Basic Y2k6ZHVtbXktcGFzc3dvcmQ=\r\n";
+
 fn request(line: &str, headers: &str, body: &str) -> String {
     let length = body.len();
-    format!("{line} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n{headers}\r\n{body}")
+    format!("{line} HTTP/1.1\r\n{HEAD}Content-Length: {length}\r\n{headers}\r\n{body}")
 }
 
 async fn a_bad_request_gets_a_4xx_and_changes_nothing((): ()) {
@@ -46,8 +49,7 @@ async fn a_bad_request_gets_a_4xx_and_changes_nothing((): ()) {
     let served = Served::once(site).await;
     let (state, record) = (edition(7), r#"{"ID":"x"}"#);
     let (post, lock) = ("POST /state/default", "LOCK /state/default");
-    let chunked =
-        format!("{lock} HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n");
+    let chunked = format!("{lock} HTTP/1.1\r\n{HEAD}Transfer-Encoding: chunked\r\n\r\n");
     let wrong_md5 = "Content-MD5: AAAAAAAAAAAAAAAAAAAAAA==\r\n";
     let cases = [
         (400, "\u{0}\u{1} nonsense\r\n\r\n".to_owned()),
@@ -71,9 +73,8 @@ async fn a_bad_request_gets_a_4xx_and_changes_nothing((): ()) {
         (400, request(lock, wrong_md5, record)),
         (400, request("UNLOCK /state/default", "", "{")),
         (400, format!("{chunked}zz\r\n")),
-        (403, request(lock, "Origin: https://a.example\r\n", record)),
-        (403, request("GET /state/default", "", "").replace("localhost", "a.example")),
-        (403, request("GET /metrics", "", "").replace("localhost", "a.example")),
+        (401, request("GET /state/default", "", "").replace("Authorization", "Other")),
+        (401, request("GET /metrics", "", "").replace("Y2k6", "Y2Q6")),
         (405, request("DELETE /state/default", "", "")),
         (413, request(lock, "", &" ".repeat(1 << 20))),
         (413, format!("{chunked}5000\r\n{}", " ".repeat(0x5000))),
@@ -143,11 +144,11 @@ async fn a_guests_text_cannot_drive_a_terminal((): ()) {
     let refusal: serde_json::Value =
         serde_json::from_slice(&served.first.guest("b").lock(PLAN).await.is(423).body).unwrap();
     let log = served.first.reports(r#""status":423"#).await;
-    assert_eq!(log.lines().count(), 2);
+    assert_eq!(log.lines().count(), 3);
     for text in ["Who", "Operation", "Info"]
         .map(|name| refusal[name].as_str().unwrap())
         .into_iter()
-        .chain(log.lines())
+        .chain(log.lines().skip(1))
     {
         assert_mentions(text, &["]0;title"]);
         assert!(!text.contains(|c: char| c.is_control() || c == '\u{202e}'), "{text:?}");

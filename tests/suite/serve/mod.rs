@@ -1,6 +1,7 @@
 //! `tflatch serve`.
 
 mod access;
+mod defaults;
 mod faults;
 mod guests;
 mod input;
@@ -19,6 +20,7 @@ use crate::commands::state::state_with;
 pub fn trials() -> Vec<Trial> {
     let modules = [
         access::trials,
+        defaults::trials,
         faults::trials,
         guests::trials,
         input::trials,

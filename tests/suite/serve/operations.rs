@@ -3,7 +3,7 @@
 use libtest_mimic::Trial;
 use serde_json::{Value, json};
 use tflatch_tests::assert_mentions;
-use tflatch_tests::replica::{APPLY, PLAN};
+use tflatch_tests::replica::{APPLY, Guest, PLAN};
 use tflatch_tests::sites::gcs;
 
 use super::{Served, edition};
@@ -11,7 +11,7 @@ use crate::commands::directory;
 use crate::conformance::existing;
 
 pub fn trials() -> Vec<Trial> {
-    crate::once(cases![metrics_show_holders_of_every_replica, each_lock_unlock_and_write_is_logged])
+    crate::once(cases![metrics_show_holders_of_every_replica, each_request_about_a_state_is_logged])
 }
 
 async fn metrics_show_holders_of_every_replica((): ()) {
@@ -40,24 +40,31 @@ async fn metrics_show_holders_of_every_replica((): ()) {
     );
 }
 
-async fn each_lock_unlock_and_write_is_logged((): ()) {
+async fn each_request_about_a_state_is_logged((): ()) {
     let served = Served::once(gcs::site().await).await;
     let writer = served.first.guest("writer");
     writer.lock(APPLY).await.is(200);
     writer.read().await.is(404);
     writer.write(edition(3)).await.is(200);
+    writer.read().await.is(200);
+    let stranger = Guest { credentials: Some(("ci".into(), "hunter2".into())), ..writer.clone() };
+    stranger.read().await.is(401);
     served.first.guest("other").write(edition(4)).await.is(409);
     writer.unlock().await.is(200);
 
     let log = served.first.reports(r#""action":"unlock""#).await;
-    let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let lines: Vec<Value> =
+        log.lines().skip(1).map(|line| serde_json::from_str(line).unwrap()).collect();
     let summary =
         |line: &Value| json!([line["action"], line["id"], line["status"], line["serial"]]);
     assert_eq!(
         Value::from_iter(lines.iter().map(summary)),
         json!([
             ["lock", "writer", 200, null],
+            ["read", null, 404, null],
             ["write", "writer", 200, 3],
+            ["read", null, 200, null],
+            ["read", null, 401, null],
             ["write", "other", 409, 4],
             ["unlock", "writer", 200, null],
         ])
@@ -68,8 +75,9 @@ async fn each_lock_unlock_and_write_is_logged((): ()) {
     );
     assert_eq!(
         Value::from_iter(lines.iter().map(|line| line["error"].is_string())),
-        json!([false, false, true, false])
+        json!([false, false, false, false, true, true, false])
     );
-    assert!(lines.iter().all(|line| line["format"] == 1));
+    assert!(lines.iter().all(|line| line["format"] == 1 && line["path"] == "/state/default"));
+    assert!(lines[3]["user"] == "ci" && !log.contains("hunter2"), "{log}");
     assert!(lines.iter().all(|line| line["time"].is_string() && line["peer"].is_string()));
 }

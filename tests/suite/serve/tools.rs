@@ -28,26 +28,27 @@ pub fn trials() -> Vec<Trial> {
 }
 
 /// A directory with an empty `backend "http"` block.
-struct Client(Project);
+pub struct Client(pub Project);
 
 impl Client {
-    async fn new(tool: Tool) -> Self {
+    pub async fn new(tool: Tool) -> Self {
         Self(Project::new(Site { kind: "http", ..local::site().await }, tool))
     }
 
-    async fn init(tool: Tool, replica: &Replica) -> Self {
+    pub async fn init(tool: Tool, replica: &Replica) -> Self {
         let client = Self::new(tool).await;
         client.run("init", replica).output().await.succeeds();
         client
     }
 
-    fn run(&self, line: &str, replica: &Replica) -> Launch {
+    pub fn run(&self, line: &str, replica: &Replica) -> Launch {
         self.across(line, replica, replica)
     }
 
     /// Locks through one replica, and does all else through the other.
     fn across(&self, line: &str, locking: &Replica, other: &Replica) -> Launch {
-        (self.0.stock(line).env("TF_HTTP_LOCK_ADDRESS", &locking.address))
+        replica::signed_in(self.0.stock(line))
+            .env("TF_HTTP_LOCK_ADDRESS", &locking.address)
             .env("TF_HTTP_ADDRESS", &other.address)
             .env("TF_HTTP_UNLOCK_ADDRESS", &other.address)
     }
@@ -108,11 +109,15 @@ async fn http_wrapped_and_native_clients_exclude_one_another(project: Project) {
 
 async fn the_printed_block_works(tool: Tool) {
     let project = directory(local::site().await);
-    let server = project.tflatch("serve --listen 127.0.0.1:0 --workspace blue").spawn();
+    project.tflatch("workspace new blue").output().await.succeeds();
+    let server = project.tflatch("serve --listen 127.0.0.1:0").spawn();
+    let note = server.reports("\n").await;
+    let (_, export) = note.trim().split_once("with: ").unwrap();
     let client = Project::new(local::site().await, tool);
     std::fs::write(client.path("backend.tf"), server.prints("\n}\n").await).unwrap();
     for line in ["init", APPLY] {
-        client.stock(line).output().await.succeeds();
+        let shell = Launch::new("/bin/sh".as_ref(), &client.site).tool_on_path(tool).arg("-c");
+        shell.arg(format!("{export}; {} {line}", tool.name())).output().await.succeeds();
     }
     assert_mentions(server.reports(r#""action":"unlock""#).await, &[r#""action":"lock""#]);
     let pulled = project.tflatch("state pull --workspace blue").output().await.succeeds();

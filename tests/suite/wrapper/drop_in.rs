@@ -12,7 +12,7 @@ use tflatch_tests::project::{Launch, Project, Tool, tflatch_path};
 use tflatch_tests::sites::{local, s3};
 
 use super::on_s3;
-use crate::conformance::at_once;
+use crate::conformance::{at_once, existing};
 use crate::interop::{APPLY, PATIENT_APPLY};
 use crate::s3::faults::behind;
 
@@ -141,6 +141,7 @@ async fn a_nested_read_uses_its_parents_hold_and_a_nested_write_fails(tool: Tool
 
 async fn a_hold_is_inherited_only_while_it_lasts((): ()) {
     let project = on_s3(Tool::Tofu).await;
+    existing(&project.site).await;
     project.tflatch("workspace new other").output().await.succeeds();
     let inside =
         |line: &str| project.tflatch("exec --exclusive --").arg(tflatch_path()).args(line).output();

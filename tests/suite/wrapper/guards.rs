@@ -10,7 +10,7 @@ use tflatch_tests::sites::local;
 use tflatch_tests::sites::s3::{self, Locks, Service};
 
 use super::on_s3;
-use crate::conformance::EMPTY;
+use crate::conformance::{EMPTY, existing};
 use crate::interop::APPLY;
 
 pub fn trials() -> Vec<Trial> {
@@ -101,6 +101,7 @@ async fn a_plan_that_could_encrypt_the_state_anew_runs_alone((): ()) {
 
 async fn plans_with_other_locks_are_told_why_they_do_not_share((): ()) {
     let project = Project::new(s3::site(Service::main(), Locks::Both).await, Tool::Tofu);
+    existing(&project.site).await;
     let (table_only, file_only) = ("use_lockfile=false", "dynamodb_table=");
     let with = |setting: &str, line| project.tflatch("--backend-config").arg(setting).args(line);
     let both = project.tflatch("exec --shared -- /bin/sh -c").arg("echo in; read line");

@@ -10,6 +10,8 @@ use super::on_s3;
 use crate::conformance::at_once;
 use crate::interop::APPLY;
 
+type Change<'a> = &'a dyn Fn(&Project);
+
 pub fn trials() -> Vec<Trial> {
     let mut trials =
         crate::with_each_tool(cases![a_plan_file_that_the_holder_replaces_is_not_applied]);
@@ -45,7 +47,7 @@ async fn every_file_that_decides_is_watched((): ()) {
     project.stock("init").output().await.succeeds();
     let edit = |name: &'static str| move |project: &Project| project.write(name, "# edited");
     let remove = |project: &Project| fs::remove_file(project.path("extra.tf")).unwrap();
-    let changes: [(&str, &str, &dyn Fn(&Project)); 9] = [
+    let changes: [(&str, &str, Change); 9] = [
         (APPLY, "extra.tf was removed", &remove),
         (APPLY, "linked.auto.tfvars was changed", &edit("target")),
         (APPLY, "modules/child/more.tofu was added", &edit("modules/child/more.tofu")),

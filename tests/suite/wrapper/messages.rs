@@ -10,6 +10,7 @@ use tflatch_tests::sites::s3::{self, Locks, Service};
 
 use super::{native_id, on_s3};
 use crate::commands::directory;
+use crate::conformance::existing;
 use crate::interop::APPLY;
 
 pub fn trials() -> Vec<Trial> {
@@ -81,6 +82,7 @@ async fn a_plan_behind_a_waiting_apply_names_it((): ()) {
 
 async fn a_lasting_lock_comes_with_no_advice_to_break_it((): ()) {
     let project = on_s3(Tool::Tofu).await;
+    existing(&project.site).await;
     project.tflatch("lock --reason").arg("moving to a new account").output().await.succeeds();
     for line in ["plan", APPLY] {
         let refusal = project.wrapped(line).by_default().output().await.exits(1).stderr;
@@ -110,9 +112,12 @@ async fn a_release_that_is_denied_names_the_lock_that_stays((): ()) {
 async fn freeing_everything_says_what_it_could_not_reach((): ()) {
     let (site, relay) = Relay::start(Cloud::S3(Locks::File)).await;
     let project = directory(site);
+    existing(&project.site).await;
     project.tflatch("lock --reason x").output().await.succeeds();
     let id = native_id(&project).await;
-    relay.intercept(|call| call.is_for_ledger().then(|| call.error(403, "AccessDenied")));
+    relay.intercept(|call| {
+        call.request.uri().path().ends_with(".tflatch").then(|| call.error(403, "AccessDenied"))
+    });
     let output = project.tflatch("force-unlock --all --force").output().await.succeeds();
     assert_mentions(&output.stdout, &[&format!("Freed {id}")]);
     assert_mentions(&output.stderr, &["did not clear the ledger", ".tflatch"]);
@@ -144,6 +149,7 @@ async fn a_slip_gets_its_cause_once((): ()) {
 
 async fn the_text_of_others_stays_text((): ()) {
     let mut project = directory(s3::site(Service::main(), Locks::File).await);
+    existing(&project.site).await;
     let holder = project.tflatch("exec --exclusive -- /bin/sh -c").arg("echo in; read line");
     let holder = holder.env("BUILD_URL", "https://ci.example/7?token=hunter2").spawn();
     holder.prints("in").await;

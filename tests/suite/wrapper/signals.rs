@@ -12,6 +12,7 @@ use tflatch::{ErrorKind, Interrupt};
 use tflatch_tests::gate::Gate;
 use tflatch_tests::process::Process;
 use tflatch_tests::project::{Launch, Project, Tool};
+use tflatch_tests::relay::{Call, Cloud, Relay};
 use tflatch_tests::server::{Request, Server};
 use tflatch_tests::sites::s3::at;
 use tflatch_tests::sites::{local, s3};
@@ -370,11 +371,12 @@ async fn a_write_that_has_begun_outlasts_its_future_and_its_guard((): ()) {
 }
 
 async fn a_cancel_does_not_wait_for_a_silent_store((): ()) {
-    let silent = Gate::closed().await;
-    let site = at(s3::site(s3::Service::main(), s3::Locks::File).await, silent.url());
+    let (site, relay) = Relay::start(Cloud::S3(s3::Locks::File)).await;
     let project = Project::new(site, Tool::Tofu);
+    project.site.raw.put_state("default", EMPTY).await;
+    let unanswered = relay.catch(0, Call::is_for_ledger);
     let command = project.tflatch("exec --shared -- /bin/true").spawn();
-    eventually("the first request", silent.reached()).await;
+    let _unanswered = unanswered.await;
     command.signal(Signal::SIGINT);
     command.reports("stopping").await;
     command.signal(Signal::SIGINT);

@@ -1,0 +1,210 @@
+//! The right state, or none.
+
+use std::fs;
+
+use libtest_mimic::Trial;
+use serde_json::json;
+use tflatch_tests::project::{Launch, Project, Tool};
+use tflatch_tests::sites::s3::Locks;
+use tflatch_tests::sites::{Site, local};
+use tflatch_tests::{assert_mentions, required_variable};
+
+use super::state::state_with;
+use super::{directory, on_s3};
+use crate::conformance::existing;
+use crate::interop::APPLY;
+
+const ACTING: [&str; 5] = [
+    "lock --reason x",
+    "exec --exclusive -- /bin/true",
+    "exec --shared -- /bin/true",
+    "force-unlock --all --force",
+    "state repair-digest --force",
+];
+
+pub fn trials() -> Vec<Trial> {
+    let trials = [
+        crate::on_each_site(cases![a_state_that_does_not_exist_is_not_acted_on]),
+        crate::with_tools(&Tool::RELEASES, cases![a_cache_is_out_of_date_when_the_tool_says_so]),
+        crate::once(cases![
+            a_terragrunt_unit_is_found_through_its_cache,
+            a_directory_without_a_configuration_is_no_local_backend,
+            a_variable_in_the_key_counts_as_for_opentofu,
+            whatever_locks_or_writes_names_its_state,
+        ]),
+    ];
+    trials.into_iter().flatten().collect()
+}
+
+async fn a_state_that_does_not_exist_is_not_acted_on(site: Site) {
+    let project = directory(site);
+    project.write("a.json", state_with(1, "a", "v"));
+    let refused = async |launch: Launch, workspace: &str| {
+        let address = project.site.state(workspace).await.address();
+        assert_mentions(launch.output().await.exits(1).stderr, &["there is no state at", &address]);
+        assert_eq!(project.site.raw.state(workspace).await, None);
+        assert_eq!(project.site.raw.ledger(workspace).await, None);
+    };
+    for line in ACTING {
+        refused(project.tflatch(line), "default").await;
+        refused(project.tflatch("--workspace prdo").args(line), "prdo").await;
+    }
+    refused(project.tflatch("state push --workspace prdo a.json"), "prdo").await;
+    let listed = project.tflatch("locks --workspace prdo").output().await.succeeds();
+    assert_mentions(listed.stderr, &["there is no state at"]);
+}
+
+async fn whatever_locks_or_writes_names_its_state((): ()) {
+    let project = directory(on_s3(Locks::Table).await);
+    let address = existing(&project.site).await.address();
+    project.write("a.json", state_with(1, "a", "v"));
+    for line in ["state push a.json"].iter().chain(ACTING.iter().rev()) {
+        assert_mentions(project.tflatch(line).output().await.succeeds(), &[&address]);
+    }
+    let address = project.site.state("blue").await.address();
+    assert_mentions(project.tflatch("workspace new blue").output().await.succeeds(), &[&address]);
+    project.tflatch("workspace select default").output().await.succeeds();
+    assert_mentions(
+        project.tflatch("workspace delete blue").output().await.succeeds(),
+        &[&address],
+    );
+}
+
+async fn a_directory_without_a_configuration_is_no_local_backend((): ()) {
+    let site = local::site().await;
+    let locks = async || Launch::tflatch(&site, "locks").output().await;
+    assert_mentions(locks().await.exits(1).stderr, &["neither a configuration nor a state"]);
+    site.raw.put_state("default", b"").await;
+    locks().await.exits(1);
+    existing(&site).await;
+    locks().await.succeeds();
+}
+
+async fn a_terragrunt_unit_is_found_through_its_cache((): ()) {
+    let project = Project::new(on_s3(Locks::File).await, Tool::Tofu);
+    let settings = serde_json::to_string(&project.site.settings).unwrap();
+    let generate = json!({ "path": "backend.tf", "if_exists": "overwrite" });
+    project.write("modules/app/main.tf", fs::read(project.path("main.tf")).unwrap());
+    let unit = |source: &str| {
+        let backend = format!(
+            "backend = \"s3\"\ndisable_init = true\ngenerate = {generate}\nconfig = {settings}"
+        );
+        format!("terraform {{ source = \"{source}\" }}\nremote_state {{\n{backend}\n}}\n")
+    };
+    project.write("prod/terragrunt.hcl", unit("../modules//app"));
+    let in_unit = |name: &str, line: &str| project.tflatch("--chdir").arg(name).args(line).output();
+    let is_refused = async |name, reason| {
+        for line in ACTING.iter().chain(&["locks", "state pull"]) {
+            assert_mentions(in_unit(name, line).await.exits(1).stderr, &[reason]);
+        }
+        assert!(!project.path(name).join("terraform.tfstate").exists());
+    };
+    is_refused("prod", "terragrunt init").await;
+
+    let terragrunt =
+        Launch::new(required_variable("TFLATCH_TEST_TERRAGRUNT").as_ref(), &project.site);
+    let terragrunt =
+        terragrunt.tool_on_path(Tool::Tofu).args("--working-dir prod apply -auto-approve");
+    existing(&project.site).await;
+    let apply = terragrunt.running().await;
+    let address = project.site.state("default").await.address();
+    assert_mentions(in_unit("prod", "locks").await.succeeds().stdout, &[&address, "apply"]);
+    assert_mentions(in_unit("prod", "lock --reason x").await.exits(1).stderr, &["held by"]);
+    apply.finish().await.succeeds();
+    assert_mentions(in_unit("prod", "state pull").await.succeeds().stdout, &["\"one\""]);
+
+    let copy = |from: &str, to: &str| {
+        let script = format!("cp -r {from} {to}");
+        Launch::new("/bin/sh".as_ref(), &project.site)
+            .tool_on_path(Tool::Tofu)
+            .arg("-c")
+            .arg(script)
+            .output()
+    };
+    copy("prod", "stage").await.succeeds();
+    is_refused("stage", "terragrunt init").await;
+    let second = "\"$(echo prod/.terragrunt-cache/*)/second\"";
+    copy(
+        "prod/.terragrunt-cache/*/*",
+        &format!("{second} && echo blue >{second}/app/.terraform/environment"),
+    )
+    .await
+    .succeeds();
+    is_refused("prod", "cached different ones").await;
+}
+
+async fn a_cache_is_out_of_date_when_the_tool_says_so(tool: Tool) {
+    let mut project = Project::new(on_s3(Locks::Table).await, tool);
+    let key = project.site.settings["key"].as_str().unwrap().to_owned();
+    existing(&project.site).await;
+    let agrees = async |project: &Project, is_current: bool| {
+        let stock = project.stock("state pull").output().await;
+        assert_eq!(stock.status.success(), is_current, "{stock}");
+        let ours = project
+            .tflatch("exec --shared -- /bin/true")
+            .output()
+            .await
+            .exits((!is_current).into());
+        assert_eq!(ours.stderr.contains("is out of date"), !is_current, "{ours}");
+    };
+    // One setting is overridden, and one is added.
+    project.site.settings["key"] = "placeholder".into();
+    project.site.settings.remove("region");
+    project
+        .site
+        .settings
+        .extend([("max_retries".into(), "3".into()), ("encrypt".into(), "false".into())]);
+    project.write_backend();
+    let init = format!("init -backend-config=key={key} -backend-config=region=us-east-1");
+    project.stock(&init).output().await.succeeds();
+    project.write_backend();
+    agrees(&project, true).await;
+    let pulled = project.tflatch("state pull --backend-config acl=private").output().await;
+    assert_mentions(pulled.succeeds().stdout, &["\"lineage\":\"test\""]);
+
+    let before = project.site.settings.clone();
+    for (name, value) in [("key", Some("moved")), ("acl", Some("private")), ("max_retries", None)] {
+        project.site.settings = before.clone();
+        project.site.settings.remove(name);
+        project.site.settings.extend(value.map(|value| (name.to_owned(), value.into())));
+        project.write_backend();
+        agrees(&project, false).await;
+    }
+}
+
+async fn a_variable_in_the_key_counts_as_for_opentofu((): ()) {
+    let site = on_s3(Locks::File).await;
+    let root = site.settings["key"].as_str().unwrap().replace("/app.tfstate", "");
+    let project = Project::new(site.with("key", "${local.key}"), Tool::Tofu);
+    let declare = |name: &str| {
+        let key = format!("locals {{ key = \"{root}/${{{name}}}.tfstate\" }}");
+        project.write("key.tf", format!("variable \"env\" {{ default = \"dev\" }}\n{key}"));
+    };
+    declare("var.env");
+    for line in ["init", APPLY] {
+        project.stock(line).env("TF_VAR_env", "prod").output().await.succeeds();
+    }
+    let exec = || project.tflatch("exec --exclusive -- /bin/true");
+    for (env, code) in [("prod", 0), ("stage", 1)] {
+        project.stock("state pull").env("TF_VAR_env", env).output().await.exits(code);
+        assert_mentions(
+            exec().env("TF_VAR_env", env).output().await.exits(code).stderr,
+            &["prod.tfstate"],
+        );
+    }
+    exec().output().await.exits(1);
+
+    // What it advises works where the variable is not set.
+    let locked =
+        project.tflatch("lock --reason x").env("TF_VAR_env", "prod").output().await.succeeds();
+    let (_, command) = locked.stderr.split_once("runs: tflatch ").unwrap();
+    project.tflatch(&command.replace('\'', "")).args("--force").output().await.succeeds();
+
+    project.write("terraform.tfvars", "env = \"prod\"");
+    exec().env("TF_VAR_env", "stage").output().await.succeeds();
+    declare("lower(var.env)");
+    assert_mentions(
+        exec().output().await.exits(1).stderr,
+        &["cannot tell", "--backend-config key="],
+    );
+}

@@ -1,0 +1,251 @@
+//! What a write by one of tflatch's commands leaves behind.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use libtest_mimic::Trial;
+use tflatch_tests::assert_mentions;
+use tflatch_tests::process::Output;
+use tflatch_tests::project::{Project, Tool};
+use tflatch_tests::relay::{Cloud, Relay};
+use tflatch_tests::sites::s3::{self, Locks, Service};
+use tflatch_tests::sites::{Site, local};
+
+use super::state::{encrypted, state_with};
+use super::{directory, on_s3};
+use crate::conformance::{at_once, existing, store};
+use crate::interop::APPLY;
+
+pub const FORMAT_3: &str = r#"{"version":3,"terraform_version":"0.11.14","serial":1,"lineage":"x",
+    "modules":[{"path":["root"],"outputs":{},"resources":{}}]}"#;
+
+pub fn trials() -> Vec<Trial> {
+    let trials = [
+        crate::with_each_tool(cases![
+            a_push_makes_every_saved_plan_stale,
+            an_old_format_is_refused_with_advice_that_works,
+        ]),
+        crate::on_each_site(cases![
+            what_is_replaced_by_force_is_saved_first,
+            an_old_workspace_can_be_deleted,
+        ]),
+        crate::once(cases![
+            a_torn_local_state_does_not_replace_its_backup,
+            a_kill_in_a_local_write_leaves_no_copy_that_git_would_add,
+            no_plain_state_is_left_where_opentofu_encrypts,
+            an_encrypted_file_needs_a_higher_serial,
+            a_state_as_windows_saves_it_is_stored_like_a_clean_one,
+            a_large_state_is_checked_in_little_memory,
+            a_read_waits_for_a_digest_that_is_late,
+            the_doctor_passes_under_the_least_policy_at_any_endpoint,
+        ]),
+    ];
+    trials.into_iter().flatten().collect()
+}
+
+async fn a_push_makes_every_saved_plan_stale(tool: Tool) {
+    let project = Project::init(on_s3(Locks::Table).await, tool).await;
+    let pull = async || project.tflatch("state pull").output().await.succeeds().stdout;
+    let is_stale = async || {
+        assert_mentions(
+            project.stock("apply -no-color saved").output().await.exits(1).stderr,
+            &["is stale"],
+        );
+    };
+    project.stock(APPLY).output().await.succeeds();
+    project.stock("plan -var value=two -out=saved").output().await.succeeds();
+    let old = pull().await;
+    project
+        .tflatch("state push --force -")
+        .fed(old.replace("\"one\"", "\"edited\""))
+        .await
+        .succeeds();
+    is_stale().await;
+    project.tflatch("state push --force -").fed(&old).await.succeeds();
+    is_stale().await;
+    assert_eq!(project.stock("output -raw value").output().await.succeeds().stdout, "one");
+}
+
+#[track_caller]
+fn saved(output: &Output) -> Vec<u8> {
+    let path = PathBuf::from(output.json()["backup"].as_str().unwrap());
+    assert_mentions(&output.stderr, &[path.to_str().unwrap(), ".tfstate."]);
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    fs::read(path).unwrap()
+}
+
+async fn what_is_replaced_by_force_is_saved_first(site: Site) {
+    let project = directory(site);
+    let (theirs, ours) = (state_with(7, "theirs", "v"), state_with(1, "ours", "v"));
+    for workspace in ["default", "blue"] {
+        store(&project.site.state(workspace).await, theirs.as_bytes()).await;
+    }
+    let pushed = project.tflatch("state push --force --json -").fed(&ours).await.succeeds();
+    assert_eq!(
+        (saved(&pushed), pushed.json()["serial"].as_u64()),
+        (theirs.clone().into(), Some(8))
+    );
+    let deleted = project.tflatch("workspace delete --force --json blue").output().await.succeeds();
+    assert_eq!(saved(&deleted), theirs.as_bytes());
+}
+
+async fn a_torn_local_state_does_not_replace_its_backup((): ()) {
+    let project = directory(local::site().await);
+    let good = state_with(7, "a", "v");
+    project.write("terraform.tfstate.backup", &good);
+    project.write("terraform.tfstate", &good[..60]);
+    let pushed = project.tflatch("state push --force --json -").fed(state_with(1, "a", "v")).await;
+    assert_eq!(saved(&pushed), good.as_bytes()[..60]);
+    assert_eq!(pushed.json()["serial"], 8);
+    assert_eq!(fs::read_to_string(project.path("terraform.tfstate.backup")).unwrap(), good);
+}
+
+/// A limit on the size of files ends it, by a signal, while it copies the old state.
+async fn a_kill_in_a_local_write_leaves_no_copy_that_git_would_add((): ()) {
+    let project = directory(local::site().await);
+    project.write("terraform.tfstate", state_with(1, "a", &"hunter2".repeat(100_000)));
+    let shell = tflatch_tests::project::Launch::new("/bin/sh".as_ref(), &project.site).arg("-c");
+    let push = shell
+        .arg("ulimit -c 0; ulimit -f 100; exec \"$0\" state push -")
+        .arg(tflatch_tests::project::tflatch_path());
+    assert_eq!(push.fed(state_with(2, "a", "v")).await.status.code(), None);
+    let files = fs::read_dir(project.site.directory()).unwrap().map(|entry| entry.unwrap().path());
+    let copies: Vec<_> = files
+        .filter(|path| fs::read_to_string(path).is_ok_and(|text| text.contains("hunter2")))
+        .collect();
+    assert!(
+        copies.len() == 2 && copies.iter().all(|path| path.to_string_lossy().contains(".tfstate")),
+        "{copies:?}"
+    );
+}
+
+async fn no_plain_state_is_left_where_opentofu_encrypts((): ()) {
+    const ENCRYPTION: &str = r#"
+        key_provider "pbkdf2" "a" { passphrase = "a dummy passphrase for a test" }
+        method "aes_gcm" "a" { keys = key_provider.pbkdf2.a }
+        state { method = method.aes_gcm.a }
+    "#;
+    let project = Project::init(on_s3(Locks::File).await, Tool::Tofu).await;
+    project.write("a.json", state_with(1, "a", "v"));
+    let lines = [
+        "workspace new blue",
+        "workspace select --or-create blue",
+        "workspace new blue --state a.json",
+        "state push --force a.json",
+    ];
+    for variable in [ENCRYPTION, ""] {
+        for line in lines {
+            let refusal =
+                project.tflatch(line).env("TF_ENCRYPTION", variable).output().await.exits(1);
+            assert_mentions(refusal.stderr, &["plain text", "tflatch tofu "]);
+        }
+        project.write("keys.tf", format!("terraform {{\n encryption {{{ENCRYPTION}}}\n}}"));
+    }
+    assert_eq!(project.site.raw.state("blue").await, None);
+    for line in ["workspace new blue", "plan"] {
+        project.wrapped(line).output().await.succeeds();
+    }
+}
+
+async fn an_encrypted_file_needs_a_higher_serial((): ()) {
+    let project = directory(local::site().await);
+    project.write("terraform.tfstate", encrypted(5).replace("AA==", "BB=="));
+    for serial in [4, 5] {
+        let refusal = project.tflatch("state push --force -").fed(encrypted(serial)).await.exits(1);
+        assert_mentions(refusal.stderr, &["cannot be raised"]);
+    }
+    project.tflatch("state push --force -").fed(encrypted(6)).await.succeeds();
+}
+
+async fn an_old_format_is_refused_with_advice_that_works(tool: Tool) {
+    let project = Project::init(on_s3(Locks::File).await, tool).await;
+    project.write("old.json", FORMAT_3);
+    let refusal = project.tflatch("state push old.json").output().await.exits(1).stderr;
+    assert_mentions(refusal, &["format 3", "tflatch terraform state push"]);
+    project.wrapped("state push old.json").output().await.succeeds();
+}
+
+async fn an_old_workspace_can_be_deleted(site: Site) {
+    let project = directory(site);
+    let with_resource = FORMAT_3.replace(r#""resources":{}"#, r#""resources":{"a.b":{}}"#);
+    project.site.raw.put_state("used", with_resource.as_bytes()).await;
+    assert_mentions(
+        project.tflatch("workspace delete used").output().await.exits(1).stderr,
+        &["tracks 1"],
+    );
+    for name in ["empty", "not,legal(now)"] {
+        project.site.raw.put_state(name, FORMAT_3.as_bytes()).await;
+        project.tflatch("workspace delete").arg(name).output().await.succeeds();
+    }
+    assert_eq!(project.site.open().await.workspaces().await.unwrap().names, ["default", "used"]);
+}
+
+async fn a_state_as_windows_saves_it_is_stored_like_a_clean_one((): ()) {
+    let project = directory(local::site().await);
+    let marked = format!("\u{feff}{}", state_with(1, "a", "é😀"));
+    let utf16 =
+        |order: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(order).collect::<Vec<_>>();
+    for bytes in [utf16(u16::to_le_bytes), utf16(u16::to_be_bytes), marked.clone().into()] {
+        project.write("terraform.tfstate", "");
+        project.tflatch("state push -").fed(bytes).await.succeeds();
+        assert_eq!(
+            project.site.raw.state("default").await.unwrap(),
+            state_with(2, "a", "é😀").as_bytes()
+        );
+    }
+}
+
+async fn a_large_state_is_checked_in_little_memory((): ()) {
+    let project = directory(local::site().await);
+    let instance =
+        |n| format!(r#"{{"index_key":{n},"attributes":{{"a":"{}"}}}}"#, "x".repeat(1000));
+    let instances = (0..20_000).map(instance).collect::<Vec<_>>().join(",");
+    let resource =
+        format!(r#"[{{"mode":"managed","provider":"provider.a","instances":[{instances}]}}]"#);
+    project
+        .write("large.json", state_with(2, "test", &"x".repeat(80 << 20)).replace("[]", &resource));
+    let reader = existing(&project.site).await.lock_shared(&at_once()).await.unwrap();
+    let push = project.tflatch("state push large.json").spawn();
+    push.reports("place 1").await;
+    assert!(push.peak_mebibytes() <= 64, "{} MiB", push.peak_mebibytes());
+    drop((push, reader));
+}
+
+async fn a_read_waits_for_a_digest_that_is_late((): ()) {
+    const DELAY: std::time::Duration = std::time::Duration::from_secs(6);
+    let (site, relay) = Relay::start(Cloud::S3(Locks::Table)).await;
+    let project = Project::init(site, Tool::Terraform).await;
+    project.stock(APPLY).output().await.succeeds();
+    let digest = relay.catch(0, |call| call.is_write() && call.target().contains("-md5"));
+    let apply = project.stock(APPLY).args("-var value=two").spawn();
+    let digest = digest.await;
+    let [pull, doctor] = ["state pull", "doctor"].map(|line| project.tflatch(line).spawn());
+    tokio::time::sleep(DELAY).await;
+    digest.pass().await;
+    assert_mentions(pull.finish().await.succeeds().stdout, &["\"two\""]);
+    doctor.finish().await.succeeds();
+    apply.finish().await.succeeds();
+}
+
+async fn the_doctor_passes_under_the_least_policy_at_any_endpoint((): ()) {
+    for locks in [Locks::File, Locks::Both] {
+        let (site, relay) = Relay::start(Cloud::S3(locks)).await;
+        let state = s3::Store::of(&site, Service::main(), locks).await.key("default");
+        site.raw.put_state("default", state_with(1, "a", "v").as_bytes()).await;
+        relay.intercept(move |call| {
+            let path = call.request.uri().path().replace("%2F", "/");
+            let is_own = path.starts_with(&format!("/{}/{state}", Service::main().bucket));
+            let is_allowed = match (call.is_write(), call.is_for_ledger()) {
+                _ if call.is_for_table() || call.target().contains("list-type") => true,
+                (false, _) => is_own,
+                (true, true) => is_own && !call.is_delete(),
+                (true, false) => is_own && (call.is_for_lock() || call.is_for_stand_in()),
+            };
+            (!is_allowed).then(|| call.error(403, "AccessDenied"))
+        });
+        let project = directory(site);
+        project.tflatch("doctor").output().await.succeeds();
+        project.tflatch("exec --shared -- /bin/true").output().await.succeeds();
+    }
+}

@@ -1,0 +1,192 @@
+//! What a server does when it is told nothing, and what its clients can do with only their token.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use libtest_mimic::Trial;
+use nix::sys::signal::Signal;
+use tflatch_tests::assert_mentions;
+use tflatch_tests::project::{Launch, Project, Tool};
+use tflatch_tests::replica::{self, Guest, Replica};
+use tflatch_tests::server::{Server, response};
+use tflatch_tests::sites::s3::Locks;
+use tflatch_tests::sites::{Site, local};
+
+use super::tools::Client;
+use super::{Served, backend_table, configured, edition, user_table};
+use crate::commands::{directory, on_s3};
+use crate::interop::{APPLY, PATIENT_APPLY};
+
+pub fn trials() -> Vec<Trial> {
+    let trials = [
+        crate::on_each_site(cases![a_killed_plan_is_freed_by_the_command_in_the_lock_error]),
+        crate::with_each_tool(cases![a_stop_lets_a_real_apply_save_its_state]),
+        crate::once(cases![
+            it_makes_a_token_that_survives_a_restart,
+            a_named_workspace_must_exist_and_no_module_may_read_its_name,
+            commands_through_the_server_keep_to_the_users_role,
+            another_http_server_keeps_its_own_force_unlock,
+        ]),
+    ];
+    trials.into_iter().flatten().collect()
+}
+
+async fn it_makes_a_token_that_survives_a_restart((): ()) {
+    let project = directory(local::site().await);
+    let file = project.path(".local/state/tflatch/token");
+    let serve = || project.tflatch("serve --json --listen 127.0.0.1:0");
+    let mut tokens = Vec::new();
+    for _ in 0..2 {
+        let server = serve().spawn();
+        let printed: serde_json::Value = serde_json::from_str(&server.first_line().await).unwrap();
+        let address = printed["states"][0]["address"].as_str().unwrap().to_owned();
+        let client = tflatch_tests::server::client().clone();
+        let stranger = Guest { address, id: "id".into(), credentials: None, client };
+        stranger.read().await.is(401);
+        stranger.write_without_id(edition(1)).await.is(401);
+        stranger.lock(replica::APPLY).await.is(401);
+
+        let token = tokens.push_mut(fs::read_to_string(&file).unwrap()).trim().to_owned();
+        assert!(!server.to_string().contains(&token), "{server}");
+        Guest { credentials: Some(("tflatch".into(), token)), ..stranger }.read().await.is(404);
+    }
+    assert_eq!(tokens[0], tokens[1]);
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+
+    let refusal = async |launch: Launch| launch.output().await.exits(1).stdout;
+    assert_mentions(refusal(serve().env("TF_HTTP_PASSWORD", "a")).await, &["half of a credential"]);
+    fs::set_permissions(&file, fs::Permissions::from_mode(0o644)).unwrap();
+    assert_mentions(refusal(serve()).await, &["others have access"]);
+}
+
+async fn a_named_workspace_must_exist_and_no_module_may_read_its_name((): ()) {
+    let project = directory(on_s3(Locks::File).await);
+    project.write(
+        "child.tf",
+        "module \"child\" {\n source = \"./child\"\n}\n# not terraform.workspace",
+    );
+    project.write("child/main.tf", "");
+    project.tflatch("workspace new staging").output().await.succeeds();
+    project.tflatch("workspace select default").output().await.succeeds();
+    let at = |replica: &Replica, name| Guest {
+        address: format!("{}/state/{name}", replica.url),
+        ..replica.guest("id")
+    };
+    let is_refused = async |guest: Guest, reason: &str| {
+        assert_mentions(guest.read().await.is(400).text(), &[reason]);
+        guest.lock(replica::PLAN).await.is(400);
+        guest.write_without_id(edition(1)).await.is(400);
+    };
+    let replica = Replica::of(&project).await;
+    at(&replica, "staging").lock(replica::PLAN).await.is(200);
+    at(&replica, "staging").unlock().await.is(200);
+    is_refused(at(&replica, "stagign"), "there is no workspace").await;
+    assert_eq!(project.site.raw.ledger("stagign").await, None);
+
+    for (file, text, reason) in [
+        ("child/main.tf", "locals {\n name = \"db-${terraform.workspace}\"\n}", "main.tf:2 reads"),
+        ("child/a.tf.json", r#"{"locals":{"name":"${tofu.workspace}"}}"#, "a.tf.json:1 reads"),
+        (
+            "child/main.tf",
+            "module \"far\" { source = \"a/b/c\" }",
+            "\"child.far\" is not installed",
+        ),
+    ] {
+        project.write(file, text);
+        let replica = Replica::of(&project).await;
+        is_refused(at(&replica, "staging"), reason).await;
+        at(&replica, "default").read().await.is(404);
+        let refusal = project.tflatch("serve --workspace staging").output().await.exits(1);
+        assert_mentions(refusal.stderr, &[reason]);
+        fs::remove_file(project.path(file)).unwrap();
+    }
+}
+
+async fn a_stop_lets_a_real_apply_save_its_state(tool: Tool) {
+    let Served { project, first: server, .. } = Served::once(on_s3(Locks::Table).await).await;
+    let client = Client::init(tool, &server).await;
+    let apply = client.run(APPLY, &server).running().await;
+    server.signal(Signal::SIGINT);
+    server.reports("stopping").await;
+    apply.finish().await.succeeds();
+    server.finish().await.succeeds();
+    assert_mentions(project.tflatch("state pull").output().await.succeeds().stdout, &["\"one\""]);
+    project.site.assert_unlocked("default").await;
+}
+
+fn as_client(client: &Project, server: &Replica, line: &str) -> Launch {
+    replica::signed_in(client.tflatch(line)).env("TF_HTTP_ADDRESS", &server.address)
+}
+
+async fn a_killed_plan_is_freed_by_the_command_in_the_lock_error(site: Site) {
+    let served = Served::once(site).await;
+    let (server, client) = (&served.first, Client::init(Tool::Terraform, &served.first).await);
+    client.run(APPLY, server).output().await.succeeds();
+    for prefix in ["", "terraform "] {
+        client.run("plan", server).running().await.signal_group(Signal::SIGKILL);
+        let refusal = client.run(APPLY, server).output().await.exits(1).stderr;
+        let (_, command) =
+            refusal.split_once("run here: tflatch ").unwrap_or_else(|| panic!("{refusal}"));
+        let id = command.split_whitespace().nth(1).unwrap();
+        assert_mentions(
+            as_client(&client.0, server, "locks").output().await.succeeds().stdout,
+            &[id],
+        );
+        let unlock = as_client(&client.0, server, &format!("{prefix}force-unlock {id}"));
+        unlock.tool_on_path(Tool::Terraform).fed("yes\n").await.succeeds();
+        client.run(PATIENT_APPLY, server).output().await.succeeds();
+    }
+    let pulled = as_client(&client.0, server, "state pull").output().await.succeeds().stdout;
+    assert_eq!(pulled, served.stored().await);
+    served.assert_unlocked().await;
+}
+
+async fn commands_through_the_server_keep_to_the_users_role((): ()) {
+    let project = directory(on_s3(Locks::File).await);
+    let (planners, planner) = user_table(&project, "planner", r#""app/*" = "plan""#).await;
+    let (admins, admin) = user_table(&project, "admin", r#""app/*" = "write""#).await;
+    let server =
+        configured(&project, &[backend_table("app", &project.site), planners, admins].concat())
+            .await;
+    let client = Client::new(Tool::Terraform).await.0;
+    let run = |(user, token): &(String, String), line: &str| {
+        as_client(&client, &server, line)
+            .env("TF_HTTP_USERNAME", user)
+            .env("TF_HTTP_PASSWORD", token)
+            .output()
+    };
+    for (user, id) in [(&planner, "own"), (&admin, "theirs")] {
+        Guest { credentials: Some(user.clone()), ..server.guest(id) }
+            .lock(replica::PLAN)
+            .await
+            .is(200);
+    }
+    let stranger = run(&("planner".into(), "hunter2".into()), "locks").await.exits(1).stderr;
+    assert!(stranger.contains("TF_HTTP_PASSWORD") && !stranger.contains("hunter2"), "{stranger}");
+    assert_mentions(run(&planner, "force-unlock --force theirs").await.exits(1).stderr, &["403"]);
+    assert_mentions(run(&planner, "force-unlock --force wrong").await.exits(1).stderr, &["wrong"]);
+    run(&planner, "force-unlock --force own").await.succeeds();
+    assert_mentions(
+        run(&admin, "force-unlock --all --force").await.succeeds().stdout,
+        &[&server.address],
+    );
+    project.site.assert_unlocked("default").await;
+}
+
+async fn another_http_server_keeps_its_own_force_unlock((): ()) {
+    let other = Server::start(async |request: tflatch_tests::server::Request| {
+        Some(response(if request.method() == "GET" { 404 } else { 200 }, ""))
+    })
+    .await;
+    let site = Site { kind: "http", ..local::site().await };
+    let site = ["address", "lock_address", "unlock_address"]
+        .iter()
+        .fold(site, |site, name| site.with(name, other.url()));
+    let client = Project::init(site, Tool::Terraform).await;
+    assert_mentions(
+        client.tflatch("locks").output().await.exits(1).stderr,
+        &["not a tflatch server"],
+    );
+    let unlocked = client.wrapped("force-unlock -force id").output().await.succeeds();
+    assert_mentions(unlocked.stdout, &["successfully unlocked"]);
+}
