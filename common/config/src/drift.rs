@@ -89,8 +89,15 @@ pub(crate) fn check(
         .map(String::as_str)
         .collect();
     let Some(first) = names.first() else { return Ok(()) };
-    Err(outdated(format!("the block at {} differs in {}", block.location(), names.join(", ")))
-        .with_hint(hint(first)))
+    let error =
+        outdated(format!("the block at {} differs in {}", block.location(), names.join(", ")));
+    Err(match block.expressions.contains_key(*first) {
+        true => error.with_hint(format!(
+            "Set its variables as they were for `init`, with TF_VAR_NAME. Or: {}",
+            hint(first)
+        )),
+        false => error.with_hint(hint(first)),
+    })
 }
 
 /// The CRC-32 of the type and of every setting of the backend, in the spelling of cty's hash. The cache

@@ -49,6 +49,8 @@ pub struct Workdir {
     directory: PathBuf,
     data_dir: PathBuf,
     workspace: Option<String>,
+    /// The Terragrunt unit for which the tool runs here.
+    unit: Option<PathBuf>,
     /// As `TF_DATA_DIR` gives it.
     data_dir_name: PathBuf,
     /// Those of [`ENCRYPTION_WORDS`] that are in `TF_ENCRYPTION`, which also holds keys.
@@ -64,6 +66,7 @@ impl Workdir {
         Self {
             data_dir: directory.join(&data_dir_name),
             data_dir_name,
+            unit: None,
             workspace: variable("TF_WORKSPACE").map(|name| name.to_string_lossy().into_owned()),
             encryption_words: words(
                 &variable("TF_ENCRYPTION").unwrap_or_default().to_string_lossy(),
@@ -80,7 +83,16 @@ impl Workdir {
     pub fn through_terragrunt(&self) -> Result<Self> {
         let found =
             terragrunt::manages(&self.directory).then(|| terragrunt::working_directory(self));
-        Ok(found.transpose()?.flatten().unwrap_or_else(|| self.clone()))
+        // Whoever names a folder inside the cache has chosen it.
+        let is_in_cache = self
+            .directory
+            .canonicalize()
+            .is_ok_and(|path| path.iter().any(|name| name == ".terragrunt-cache"));
+        let unit = (!is_in_cache).then(|| self.directory.clone());
+        Ok(found
+            .transpose()?
+            .flatten()
+            .map_or_else(|| self.clone(), |found| Self { unit, ..found }))
     }
 
     /// The backend that stock's next command will use: the one that `init` cached, or the local one.
@@ -114,7 +126,10 @@ impl Workdir {
                 drift::check(&cached, declared.as_ref(), &overridden, &self.directory)
             };
             let config = self.configure(settings)?.vetted_except(overridden.clone());
-            return Ok(Found { config, outdated: declared.and_then(check).err() });
+            let in_unit =
+                || terragrunt::check_current(self, &config).err().filter(|_| overrides.is_empty());
+            let outdated = declared.and_then(check).err().or_else(in_unit);
+            return Ok(Found { config, outdated });
         }
         let declared = declared?;
         let is_given = declared.is_some() && !overrides.is_empty();

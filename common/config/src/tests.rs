@@ -200,7 +200,7 @@ fn files_are_chosen_as_stock_chooses_them() {
         declared(&[("main.tf", &a), ("override.tf", cloud)], &[]).unwrap(),
         json!({ "cloud": {} })
     );
-    assert_eq!(declared(&[], &[]).unwrap(), json!({ "local": {} }));
+    assert_eq!(declared(&[("main.tf", "")], &[]).unwrap(), json!({ "local": {} }));
 
     let twice = failure(&[("a.tf", &a), ("b.tf.json", local)], &[]);
     assert!(twice.contains("b.tf.json:1: a second backend") && twice.contains("a.tf:2"), "{twice}");

@@ -101,17 +101,30 @@ async fn a_terragrunt_unit_is_found_through_its_cache((): ()) {
     };
     is_refused("prod", "terragrunt init").await;
 
-    let terragrunt =
-        Launch::new(required_variable("TFLATCH_TEST_TERRAGRUNT").as_ref(), &project.site);
-    let terragrunt =
-        terragrunt.tool_on_path(Tool::Tofu).args("--working-dir prod apply -auto-approve");
+    let terragrunt = |line| {
+        let launch =
+            Launch::new(required_variable("TFLATCH_TEST_TERRAGRUNT").as_ref(), &project.site);
+        launch.tool_on_path(Tool::Tofu).args("--working-dir prod").args(line)
+    };
     existing(&project.site).await;
-    let apply = terragrunt.running().await;
+    let apply = terragrunt("apply -auto-approve").running().await;
     let address = project.site.state("default").await.address();
     assert_mentions(in_unit("prod", "locks").await.succeeds().stdout, &[&address, "apply"]);
     assert_mentions(in_unit("prod", "lock --reason x").await.exits(1).stderr, &["held by"]);
     apply.finish().await.succeeds();
     assert_mentions(in_unit("prod", "state pull").await.succeeds().stdout, &["\"one\""]);
+
+    let edited =
+        unit("../modules//app").replace("\"us-east-1\"", "get_env(\"PLACE\", \"us-east-1\")");
+    project.write("prod/terragrunt.hcl", edited);
+    assert_mentions(
+        in_unit("prod", ACTING[1]).await.exits(1).stderr,
+        &["terragrunt.hcl has been changed"],
+    );
+    terragrunt("init").output().await.succeeds();
+    let exec = |place| project.tflatch("--chdir prod").args(ACTING[1]).env("PLACE", place).output();
+    exec("us-east-1").await.succeeds();
+    assert_mentions(exec("eu-west-1").await.exits(1).stderr, &["reads PLACE"]);
 
     let copy = |from: &str, to: &str| {
         let script = format!("cp -r {from} {to}");

@@ -112,7 +112,7 @@ async fn all_covers_every_workspace(site: Site) {
 
 async fn readers_of_an_absent_workspace_create_nothing(site: Site) {
     let project = directory(site);
-    let pull = project.tflatch("state pull --workspace absent").output().await.succeeds();
+    let pull = project.tflatch("state pull --workspace absent").output().await.exits(1);
     assert_eq!((pull.stdout.as_str(), project.site.raw.ledger("absent").await), ("", None));
 
     let (state, options) = (project.site.state("absent").await, at_once());

@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use libtest_mimic::Trial;
+use serde_json::Value;
 use tflatch_tests::assert_mentions;
 use tflatch_tests::process::Output;
 use tflatch_tests::project::{Project, Tool};
@@ -12,12 +13,17 @@ use tflatch_tests::relay::{Cloud, Relay};
 use tflatch_tests::sites::s3::{self, Locks, Service};
 use tflatch_tests::sites::{Site, local};
 
-use super::state::{encrypted, state_with};
+use super::state::state_with;
 use super::{directory, on_s3};
 use crate::conformance::{at_once, existing, store};
 use crate::interop::APPLY;
 
-pub const FORMAT_3: &str = r#"{"version":3,"terraform_version":"0.11.14","serial":1,"lineage":"x",
+const ENCRYPTION: &str = r#"
+    key_provider "pbkdf2" "a" { passphrase = "a dummy passphrase for a test" }
+    method "aes_gcm" "a" { keys = key_provider.pbkdf2.a }
+    state { method = method.aes_gcm.a }
+"#;
+const FORMAT_3: &str = r#"{"version":3,"terraform_version":"0.11.14","serial":1,"lineage":"x",
     "modules":[{"path":["root"],"outputs":{},"resources":{}}]}"#;
 
 pub fn trials() -> Vec<Trial> {
@@ -121,11 +127,6 @@ async fn a_kill_in_a_local_write_leaves_no_copy_that_git_would_add((): ()) {
 }
 
 async fn no_plain_state_is_left_where_opentofu_encrypts((): ()) {
-    const ENCRYPTION: &str = r#"
-        key_provider "pbkdf2" "a" { passphrase = "a dummy passphrase for a test" }
-        method "aes_gcm" "a" { keys = key_provider.pbkdf2.a }
-        state { method = method.aes_gcm.a }
-    "#;
     let project = Project::init(on_s3(Locks::File).await, Tool::Tofu).await;
     project.write("a.json", state_with(1, "a", "v"));
     let lines = [
@@ -149,13 +150,42 @@ async fn no_plain_state_is_left_where_opentofu_encrypts((): ()) {
 }
 
 async fn an_encrypted_file_needs_a_higher_serial((): ()) {
-    let project = directory(local::site().await);
-    project.write("terraform.tfstate", encrypted(5).replace("AA==", "BB=="));
-    for serial in [4, 5] {
-        let refusal = project.tflatch("state push --force -").fed(encrypted(serial)).await.exits(1);
-        assert_mentions(refusal.stderr, &["cannot be raised"]);
+    let project = Project::new(local::site().await, Tool::Tofu);
+    project.write("keys.tf", format!("terraform {{\n encryption {{{ENCRYPTION}}}\n}}"));
+    let apply = async |value: &str| {
+        project.stock(APPLY).arg(format!("-var=value={value}")).output().await.succeeds();
+        project.tflatch("state pull").output().await.succeeds().json()
+    };
+    let (old, new) = (apply("old").await, apply("new").await);
+    let with_serial = |state: &Value, serial: u64| {
+        let mut state = state.clone();
+        state["serial"] = serial.into();
+        state.to_string()
+    };
+    let push = async |flags: &str, state: String| {
+        project.tflatch("state push - --json").args(flags).fed(state).await
+    };
+    for (flags, state) in
+        [("", old.to_string()), ("--force", old.to_string()), ("--force", with_serial(&new, 9))]
+    {
+        assert_mentions(
+            push(flags, state).await.exits(1).stdout,
+            &["Never edit", "tofu state pull"],
+        );
     }
-    project.tflatch("state push --force -").fed(encrypted(6)).await.succeeds();
+
+    // An edit that cannot be seen can be taken back.
+    let kept = saved(&push("", with_serial(&old, 9)).await);
+    push("--force", old.to_string()).await.succeeds();
+    push("", String::from_utf8(kept).unwrap()).await.succeeds();
+    assert_eq!(project.stock("output -raw value").output().await.succeeds().stdout, "new");
+
+    // The advice.
+    project.write("apart/terraform.tfstate", old.to_string());
+    fs::copy(project.path("keys.tf"), project.path("apart/keys.tf")).unwrap();
+    let plain = project.stock("-chdir=apart state pull").output().await.succeeds().json();
+    project.wrapped("state push -").fed(with_serial(&plain, 9)).await.succeeds();
+    assert_eq!(project.stock("output -raw value").output().await.succeeds().stdout, "old");
 }
 
 async fn an_old_format_is_refused_with_advice_that_works(tool: Tool) {

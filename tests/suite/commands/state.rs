@@ -34,8 +34,8 @@ pub fn state_with(serial: u64, lineage: &str, value: &str) -> String {
     )
 }
 
-pub fn encrypted(serial: u64) -> String {
-    json!({ "serial": serial, "lineage": "a", "encrypted_data": "AA==", "encryption_version": "v0" }).to_string()
+fn encrypted(serial: u64) -> String {
+    json!({ "serial": serial, "lineage": "a", "encrypted_data": serial.to_string(), "encryption_version": "v0" }).to_string()
 }
 
 async fn a_push_needs_the_lock_and_a_pull_does_not(site: Site) {
@@ -145,6 +145,8 @@ async fn what_is_no_whole_state_is_never_pushed((): ()) {
         (r#"[4,9,"a",null,null,null,null]"#, "wrong type"),
         (r#"{"version":4,"serial":"hunter2"}"#, "wrong type"),
         (r#"{"format_version":"1.0","values":{}}"#, "no format version"),
+        (r#"{"version":4,"resource":[]}"#, "no \"resources\""),
+        (r#"{"version":4,"resources":[{"mode":"data","instance":[{}]}]}"#, "no \"instances\""),
         (r#"{"version":5,"serial":1,"lineage":"a"}"#, "format 5"),
         (&"[".repeat(1 << 20), "wrong type"),
     ];

@@ -127,7 +127,9 @@ impl LockReport {
             let record = holder.record.clone().unwrap_or_default();
             let turn = holder.record.as_ref().and_then(|record| survey.turn_of(record));
             let mut native = Participant::from_holder(holder, survey.now);
-            native.renewed = turn.map(|turn| survey.now.since(turn.renewed()));
+            native.renewed = turn
+                .filter(|turn| turn.user().is_none())
+                .map(|turn| survey.now.since(turn.renewed()));
             if let Some(turn) = turn.filter(|_| native.reason.is_empty()) {
                 native.reason.clone_from(&turn.reason);
             }

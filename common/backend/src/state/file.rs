@@ -53,7 +53,7 @@ impl StateFile {
         match outline.format {
             None => {}
             Some(4) => validation::check(&payload).await?.map_err(|problem| {
-                refuse(&problem).with_hint("Correct that: Terraform could not read it.")
+                refuse(&problem).with_hint("Correct that: Terraform could not read all of it.")
             })?,
             Some(old) => {
                 return Err(Error::new(ErrorKind::Invalid, format!("{name} has format {old}, not 4"))
@@ -81,8 +81,11 @@ impl StateFile {
         Ok(Self { payload, outline: Outline { lineage, ..self.outline.clone() } })
     }
 
-    /// Not for an encrypted state.
+    /// An encrypted state can be given only its own.
     pub(super) async fn with_serial(&self, serial: u64) -> Result<Self> {
+        if serial == self.serial() {
+            return Ok(self.clone());
+        }
         let payload = self.with_member("serial", serial.into()).await?;
         Ok(Self { payload, outline: Outline { serial, ..self.outline.clone() } })
     }

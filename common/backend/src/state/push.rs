@@ -66,44 +66,55 @@ impl State {
             false => lock.read().await?,
         };
         let Some(reader) = reader.filter(|_| !lock.stored_placeholder()) else {
-            return Ok(Some((self.above(file, None).await?, None)));
+            return Ok(Some((file.with_serial(self.above(file, None)?).await?, None)));
         };
         let version = reader.version().clone();
         let stored = Payload::collect(reader).await?;
+        let is_identical = stored.md5() == file.payload.md5();
+        let serial = serial_of(&stored).await?;
+        // Its serial is sealed inside too, so at most one of the two can be read: the lower, as people
+        // raise serials. To store that one is to take an edit back.
+        let is_same_ciphertext =
+            file.is_encrypted() && !is_identical && is_same(&stored, &file.payload).await?;
+        if is_same_ciphertext && serial < Some(file.serial()) {
+            return Err(self.sealed_serial("the file is the stored state with its serial edited"));
+        }
+        let is_exempt = is_identical || is_same_ciphertext;
+        let raised = self.above(file, serial.filter(|_| !is_exempt))?;
         let changes = match is_forced {
             // Storing it again is also a way to mend its digest.
-            true => {
-                stored.md5() != file.payload.md5()
-                    || !self.digests().await?.is_none_or(|d| d.agree())
-            }
+            true => !is_identical || !self.digests().await?.is_none_or(|digests| digests.agree()),
             false => supersedes(file, &stored, lock).await?,
         };
         if !changes {
             return Ok(None);
         }
-        let is_new_content = stored.md5() != file.payload.md5();
-        let file = self.above(file, serial_of(&stored).await?.filter(|_| is_new_content)).await?;
-        if is_forced {
+        // Nothing shows that an encrypted file can be read.
+        if is_forced || file.is_encrypted() {
             self.rescue(&stored).await?;
         }
-        Ok(Some((file, Some(version))))
+        Ok(Some((file.with_serial(raised).await?, Some(version))))
     }
 
-    async fn above(&self, file: &StateFile, stored: Option<u64>) -> Result<StateFile> {
-        let refuse = |cause: String| {
-            Error::new(ErrorKind::Conflict, format!("did not overwrite {}", self.address()))
-                .because(cause)
-        };
-        match stored.max(Some(file.serial())).and_then(|highest| highest.checked_add(1)) {
-            _ if file.is_encrypted() && stored < Some(file.serial()) => Ok(file.clone()),
-            _ if file.is_encrypted() => Err(refuse(format!(
-                "the file is encrypted, so its serial, {}, cannot be raised above the stored one, and saved plans could still be applied",
-                file.serial()
-            ))
-            .with_hint("Decrypt it with `tofu state pull`, raise its serial, and use `tflatch tofu state push`.")),
-            Some(serial) => file.with_serial(serial).await,
-            None => Err(refuse("no serial is higher".into()).with_hint("Lower the file's serial.")),
+    /// The serial to store.
+    fn above(&self, file: &StateFile, stored: Option<u64>) -> Result<u64> {
+        match (file.is_encrypted(), stored < Some(file.serial())) {
+            (true, true) => Ok(file.serial()),
+            (true, false) => Err(self.sealed_serial(
+                "the file is encrypted, so its serial cannot be raised above the stored one, and saved plans could still be applied",
+            )),
+            (false, _) => stored.unwrap_or(0).max(file.serial()).checked_add(1).ok_or_else(|| {
+                Error::new(ErrorKind::Invalid, "no serial is higher").with_hint("Lower the file's serial.")
+            }),
         }
+    }
+
+    fn sealed_serial(&self, cause: &str) -> Error {
+        Error::new(ErrorKind::Conflict, format!("did not overwrite {}", self.address())).because(cause).with_hint(
+            "Never edit an encrypted file's serial: OpenTofu could not read it. Decrypt it with `tofu state \
+             pull`, as terraform.tfstate in a folder that has only the encryption block. Raise the serial \
+             of that, and use `tflatch tofu state push`.",
+        )
     }
 }
 

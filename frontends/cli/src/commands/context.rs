@@ -177,6 +177,10 @@ pub fn options_for_variables(workdir: &Workdir) -> Vec<String> {
 
 /// Opens a backend, and passes on its warnings.
 pub async fn open(config: &BackendConfig) -> Result<Box<dyn Backend>> {
+    if config.kind() == served::BACKEND_TYPE {
+        return Err(Error::new(ErrorKind::Unsupported, "this command does not work through an http backend")
+            .with_hint("Only `locks`, `force-unlock` and `state pull` do. Use the tool's own, or run this on the server's backend."));
+    }
     let backend = tflatch::open(config).await?;
     backend.warnings().iter().for_each(stderr::warning);
     Ok(backend)

@@ -126,7 +126,14 @@ impl View {
             (Place::Store(backend), Some(name)) => {
                 Workspace::read(backend.as_ref(), name.to_owned()).await
             }
-            (Place::Server(served), _) => Workspace {
+            (Place::Server(_), None) => {
+                return Err(Error::new(
+                    ErrorKind::Unsupported,
+                    "--all does not work through an http backend",
+                )
+                .with_hint("Leave it out, or run this on the server's backend."));
+            }
+            (Place::Server(served), Some(_)) => Workspace {
                 name: tflatch::DEFAULT_WORKSPACE.to_owned(),
                 address: served.address(),
                 report: served.locks(None).await.map(|(report, _)| report),

@@ -38,6 +38,9 @@ async fn pull(context: &Context) -> Result<()> {
             if let Some(mut reader) = state.read().await? {
                 return reader.copy_to(stdout).await;
             }
+            if workspace != tflatch::DEFAULT_WORKSPACE {
+                state.require_existing().await?;
+            }
             state.address()
         }
     };

@@ -257,9 +257,12 @@ impl Invocation {
     /// The tool puts arguments from the environment before the typed ones, and the last one wins. So
     /// the flag goes among the typed ones, unless an operand from the environment has ended the flags.
     pub fn with_flag(&self, name: &str, value: &OsStr) -> Self {
-        let has_ended = !self.inherited.admit_another();
-        let is_read = !has_ended || self.flags.has(name) && self.typed.has(name);
-        let typed = if is_read { self.typed.with(name, value) } else { self.typed.clone() };
+        let typed = self.typed.with(name, value);
+        let all = self.inherited.followed_by(typed.arguments());
+        let is_read = (self.inherited.admit_another() || self.typed.has(name))
+            && all.operands() == self.flags.operands()
+            && all.value(name) == Some(value);
+        let typed = if is_read { typed } else { self.typed.clone() };
         Self { typed, ..self.clone() }
     }
 

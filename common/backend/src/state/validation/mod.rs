@@ -1,7 +1,7 @@
 //! Whether stock can read a state of format 4.
 //!
-//! What either tool refuses is refused. So is a resource without a usable provider, which Terraform
-//! drops in silence.
+//! What either tool refuses is refused. So is what would lose resources in silence: one without a usable
+//! provider, and a misspelt `resources` or `instances`.
 
 mod address;
 mod cursor;
@@ -35,7 +35,9 @@ pub(super) async fn check(payload: &Payload) -> Result<Result<(), Malformed>> {
 
 fn check_all_but_values(cursor: &mut Cursor) -> Checked<HashMap<String, Type>> {
     let (mut types, mut budget, mut instances) = (HashMap::new(), MAX_PARTS, Instances::default());
+    let (mut has_resources, mut has_unknown) = (false, false);
     cursor.fields(|cursor, field| match field {
+        "version" | "serial" | "lineage" => cursor.skip(),
         "terraform_version" => {
             let version = cursor.text()?;
             cursor.require(
@@ -48,10 +50,17 @@ fn check_all_but_values(cursor: &mut Cursor) -> Checked<HashMap<String, Type>> {
             types.extend((budget > 0).then_some((name, read)));
             Ok(())
         }),
-        "resources" => cursor.items(|cursor| check_resource(cursor, &mut instances)),
+        "resources" => {
+            has_resources = true;
+            cursor.items(|cursor| check_resource(cursor, &mut instances))
+        }
         "check_results" => cursor.items(check_result),
-        _ => cursor.skip(),
+        _ => cursor.skip().map(|()| has_unknown = true),
     })?;
+    cursor.require(
+        has_resources || !has_unknown,
+        "there is an unknown field and no \"resources\" in the state that ends",
+    )?;
     Ok(types)
 }
 
@@ -96,7 +105,7 @@ struct Instances {
 
 fn check_resource(cursor: &mut Cursor, all: &mut Instances) -> Checked {
     let [mut module, mut mode, mut kind, mut name, mut provider] = [const { String::new() }; 5];
-    let (mut keys, mut each_has_provider) = (Vec::new(), true);
+    let (mut keys, mut each_has_provider, mut has_unknown) = (Vec::new(), true, false);
     cursor.fields(|cursor, field| {
         let text = match field {
             "module" => &mut module,
@@ -113,7 +122,7 @@ fn check_resource(cursor: &mut Cursor, all: &mut Instances) -> Checked {
                     Ok(())
                 });
             }
-            _ => return cursor.skip(),
+            _ => return cursor.skip().map(|()| has_unknown = true),
         };
         *text = cursor.text()?;
         match field {
@@ -133,6 +142,10 @@ fn check_resource(cursor: &mut Cursor, all: &mut Instances) -> Checked {
     cursor.require(
         each_has_provider || !provider.is_empty(),
         "there is no provider in the resource that ends",
+    )?;
+    cursor.require(
+        !keys.is_empty() || !has_unknown,
+        "there is an unknown field and no \"instances\" in the resource that ends",
     )?;
     let resource = all.hasher.hash_one((Address::parse(&module), mode, kind, name));
     let is_unique = keys.iter().all(|key| all.seen.insert(all.hasher.hash_one((resource, key))));
