@@ -10,9 +10,10 @@ use struson::reader::JsonReader;
 use tokio::io::AsyncRead;
 use tokio_util::io::ReaderStream;
 
+use super::cursor::Cursor;
 use super::outline::Outline;
 use super::placeholder;
-use super::validation::{self, Cursor};
+use super::validation;
 use crate::adapter::Payload;
 use crate::{Error, ErrorKind, Result};
 

@@ -1,8 +1,10 @@
 //! One workspace's state.
 
+mod cursor;
 mod digest;
 mod edition;
 mod file;
+mod fingerprint;
 mod legacy;
 mod lifecycle;
 mod outline;

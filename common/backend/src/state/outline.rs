@@ -4,7 +4,6 @@
 mod tests;
 
 use std::fmt;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, BufReader};
 use std::marker::PhantomData;
 
@@ -135,20 +134,6 @@ pub async fn is_whole_state(payload: &Payload) -> Result<bool> {
     Ok(Outline::read(payload.body()).await?.is_ok())
 }
 
-/// Equal for states that differ only in layout, in the order of names, or in the tool that wrote
-/// them. `None` for one that cannot be compared.
-pub(super) async fn fingerprint(body: impl Source) -> Result<Option<u64>> {
-    Ok(parse::<Compared>(body).await?.ok().map(|compared| Digest::of(compared).0))
-}
-
-#[derive(Deserialize, Hash)]
-struct Compared {
-    outputs: Option<Digest>,
-    resources: Option<Digest>,
-    check_results: Option<Digest>,
-    encrypted_data: Option<Digest>,
-}
-
 pub(super) trait Source: Stream<Item = Result<Bytes>> + Send + Unpin + 'static {}
 impl<S: Stream<Item = Result<Bytes>> + Send + Unpin + 'static> Source for S {}
 
@@ -255,67 +240,5 @@ impl<'de> Visitor<'de> for Resources {
             }
         }
         Ok(self)
-    }
-}
-
-/// A hash of any JSON value. A collision would skip a push, never overwrite a state.
-#[derive(Hash)]
-struct Digest(u64);
-
-impl Digest {
-    fn of(value: impl Hash) -> Self {
-        let mut hasher = DefaultHasher::new();
-        value.hash(&mut hasher);
-        Self(hasher.finish())
-    }
-}
-
-impl<'de> Deserialize<'de> for Digest {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Digester)
-    }
-}
-
-struct Digester;
-
-macro_rules! digest_scalars {
-    ($($method:ident($type:ty)),*) => {$(
-        fn $method<E>(self, value: $type) -> Result<Digest, E> {
-            Ok(Digest::of((stringify!($type), value)))
-        }
-    )*};
-}
-
-impl<'de> Visitor<'de> for Digester {
-    type Value = Digest;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("any value")
-    }
-
-    digest_scalars!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_str(&str));
-
-    fn visit_f64<E>(self, value: f64) -> Result<Digest, E> {
-        Ok(Digest::of(("f64", value.to_bits())))
-    }
-
-    fn visit_unit<E>(self) -> Result<Digest, E> {
-        Ok(Digest::of("null"))
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Digest, A::Error> {
-        let mut digest = Digest::of("list");
-        while let Some(item) = items.next_element::<Digest>()? {
-            digest = Digest::of((digest, item));
-        }
-        Ok(digest)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Digest, A::Error> {
-        let mut sum = 0_u64;
-        while let Some(member) = members.next_entry::<Digest, Digest>()? {
-            sum = sum.wrapping_add(Digest::of(member).0);
-        }
-        Ok(Digest::of(("object", sum)))
     }
 }

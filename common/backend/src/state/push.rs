@@ -2,7 +2,8 @@
 
 use std::cmp::Ordering;
 
-use super::outline::{Outline, fingerprint};
+use super::fingerprint::fingerprint;
+use super::outline::Outline;
 use super::{Edition, State, StateFile, read_unchecked};
 use crate::adapter::Payload;
 use crate::{Error, ErrorKind, ExclusiveLock, LockOptions, Result, Version};
@@ -172,6 +173,6 @@ async fn is_same(a: &Payload, b: &Payload) -> Result<bool> {
     if a.md5() == b.md5() {
         return Ok(true);
     }
-    let (a, b) = (fingerprint(a.body()).await?, fingerprint(b.body()).await?);
+    let (a, b) = (fingerprint(a).await?, fingerprint(b).await?);
     Ok(a.is_some() && a == b)
 }

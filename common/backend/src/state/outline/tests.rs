@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use tflatch_properties::{check, check_both_ways, choices, damaged, json, text, within_memory};
 
 use super::*;
+use crate::state::fingerprint::fingerprint;
 
 fn runtime() -> tokio::runtime::Runtime {
     tokio::runtime::Builder::new_current_thread().build().unwrap()
@@ -64,7 +65,8 @@ fn fingerprints_are_equal_exactly_if_the_values_are() {
         let mut of = |value: &Value, tool: &str| {
             (state["outputs"]["a"], state["terraform_version"]) = (value.clone(), tool.into());
             let body = pieces(json::spell(&state, &choices), 4096);
-            runtime.block_on(fingerprint(body)).unwrap().unwrap()
+            let payload = runtime.block_on(Payload::collect(body)).unwrap();
+            runtime.block_on(fingerprint(&payload)).unwrap().unwrap()
         };
         let second = second.as_ref().unwrap_or(&first);
         assert_eq!(of(&first, "1.5.7") == of(second, "1.11.5"), first == *second);
@@ -116,11 +118,6 @@ fn memory_does_not_grow_with_resources_outputs_or_values() {
     // The parser runs on this thread here, because that is the one whose memory is counted.
     let Object(fields) = within_memory(1024, || serde_json::from_reader(text.as_bytes())).unwrap();
     assert_eq!(Outline::new(fields).unwrap().contents.unwrap().managed_instances, 2 * MANY);
-    // A comparison holds one string at a time.
-    within_memory::<serde_json::Result<Compared>>(4 * value.len(), || {
-        serde_json::from_reader(text.as_bytes())
-    })
-    .unwrap();
 }
 
 #[test]
@@ -128,7 +125,6 @@ fn a_long_name_or_deep_nesting_takes_a_few_times_its_bytes() {
     let (name, nested) = ("x".repeat(50_000), "[".repeat(50_000));
     for text in [format!(r#"{{"{name}":1"#), format!(r#"{{"outputs":{{"a":{nested}"#)] {
         let read = || serde_json::from_reader::<_, Object>(text.as_bytes());
-        let compare = || serde_json::from_reader::<_, Compared>(text.as_bytes());
-        assert!(within_memory(3 * text.len(), || read().is_err() && compare().is_err()));
+        assert!(within_memory(3 * text.len(), || read().is_err()));
     }
 }

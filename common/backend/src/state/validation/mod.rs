@@ -4,7 +4,6 @@
 //! provider, and a misspelt `resources` or `instances`.
 
 mod address;
-mod cursor;
 mod values;
 
 use std::collections::{HashMap, HashSet};
@@ -14,9 +13,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use struson::reader::{JsonReader, ValueType};
 
 use self::address::Address;
-use self::cursor::Checked;
-pub(super) use self::cursor::Cursor;
 use self::values::{MAX_PARTS, Type};
+use super::cursor::{Checked, Cursor};
 use super::outline::Malformed;
 use crate::Result;
 use crate::adapter::Payload;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use struson::reader::{JsonReader, ValueType};
 
-use super::cursor::{Checked, Cursor};
+use crate::state::cursor::{Checked, Cursor};
 
 /// Deeper or further than this, only the JSON is checked, so that memory and stack stay bounded.
 const MAX_DEPTH: usize = 100;

@@ -6,19 +6,19 @@ use struson::reader::{
     JsonReader, JsonReaderPosition, JsonStreamReader, ReaderError, ReaderSettings, ValueType,
 };
 
+use super::outline::Malformed;
 use crate::adapter::Payload;
-use crate::state::outline::Malformed;
 use crate::{Error, ErrorKind, Result};
 
 /// As Go's decoder allows.
 const MAX_DEPTH: u32 = 10_000;
 
-pub(in crate::state) enum Fault {
+pub(super) enum Fault {
     Malformed(Malformed),
     Unreadable(std::io::Error),
 }
 
-pub(in crate::state) type Checked<T = ()> = Result<T, Fault>;
+pub(super) type Checked<T = ()> = Result<T, Fault>;
 
 impl From<ReaderError> for Fault {
     fn from(error: ReaderError) -> Self {
@@ -38,11 +38,11 @@ fn located(problem: &str, position: &JsonReaderPosition) -> Fault {
     Fault::Malformed(format!("{problem} at line {}, column {}", line + 1, column + 1))
 }
 
-pub(in crate::state) struct Cursor(pub(in crate::state) JsonStreamReader<Box<dyn Read + Send>>);
+pub(super) struct Cursor(pub(super) JsonStreamReader<Box<dyn Read + Send>>);
 
 impl Cursor {
     /// Runs `walk` from the start of `payload`.
-    pub(in crate::state) async fn walk<T: Send + 'static>(
+    pub(super) async fn walk<T: Send + 'static>(
         payload: &Payload,
         walk: impl FnOnce(&mut Self) -> Checked<T> + Send + 'static,
     ) -> Result<Result<T, Malformed>> {
@@ -75,7 +75,7 @@ impl Cursor {
         Ok(self.0.peek()?)
     }
 
-    pub(in crate::state) fn skip(&mut self) -> Checked {
+    pub(super) fn skip(&mut self) -> Checked {
         Ok(self.0.skip_value()?)
     }
 
@@ -131,10 +131,7 @@ impl Cursor {
     }
 
     /// The members of a Go struct, whose names match in any case.
-    pub(in crate::state) fn fields(
-        &mut self,
-        mut each: impl FnMut(&mut Self, &str) -> Checked,
-    ) -> Checked {
+    pub(super) fn fields(&mut self, mut each: impl FnMut(&mut Self, &str) -> Checked) -> Checked {
         self.members(|cursor, mut name| {
             name.make_ascii_lowercase();
             each(cursor, &name)
