@@ -98,6 +98,16 @@ fn may_give_up(life: &Life) -> bool {
     life.met_faults || life.plan.mishaps.iter().any(looks_like_silence)
 }
 
+/// Nobody is admitted while a delete that the store will not check is unanswered, which can be for
+/// longer than a waiter's patience.
+fn outlasted_by_a_release(facts: &Facts, waited: Duration) -> bool {
+    let went_unanswered =
+        |life: &Life| life.met_faults && life.released == Some(Err(ErrorKind::Unavailable));
+    facts.plan.store.deletes_blindly
+        && waited >= secs(120)
+        && facts.lives.iter().any(went_unanswered)
+}
+
 /// So every live waiter with patience gets in, and readers never refuse each other.
 pub fn refusals_have_a_reason(facts: &Facts) -> Verdict {
     if let Some(hung) = facts.history.iter().find(|record| record.event == Event::Hung) {
@@ -113,7 +123,10 @@ pub fn refusals_have_a_reason(facts: &Facts) -> Verdict {
                     && (!life.is_reader() || met_a_writer(facts, arrived..refused))
             }
             ErrorKind::Interrupted => life.plan.stops_after.is_some() || life.robbed,
-            ErrorKind::Unavailable => may_give_up(life),
+            ErrorKind::Unavailable => {
+                may_give_up(life)
+                    || outlasted_by_a_release(facts, facts.time(refused) - facts.time(arrived))
+            }
             ErrorKind::LockLost => life.is_guest() && facts.was_evicted(life),
             _ => false,
         };
