@@ -260,7 +260,7 @@ impl Invocation {
         let typed = self.typed.with(name, value);
         let all = self.inherited.followed_by(typed.arguments());
         let is_read = (self.inherited.admit_another() || self.typed.has(name))
-            && all.operands() == self.flags.operands()
+            && all.except(&[name]).arguments() == self.flags.except(&[name]).arguments()
             && all.value(name) == Some(value);
         let typed = if is_read { typed } else { self.typed.clone() };
         Self { typed, ..self.clone() }
