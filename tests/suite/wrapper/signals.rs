@@ -332,7 +332,11 @@ async fn assert_written_with_its_digest(project: &Project) {
 
 async fn a_write_that_has_begun_outlasts_stop_and_cancel((): ()) {
     let (project, gate, _gateway) = with_gated_writes().await;
-    fs::write(project.path("new.json"), EMPTY).unwrap();
+    // The push raises it.
+    project.write(
+        "new.json",
+        str::from_utf8(EMPTY).unwrap().replace(r#""serial":1"#, r#""serial":0"#),
+    );
     let push = project.tflatch("state push new.json").spawn();
     eventually("the write begins", gate.reached()).await;
     push.signal(Signal::SIGINT);
