@@ -262,8 +262,7 @@ impl Invocation {
         let is_read = (self.inherited.admit_another() || self.typed.has(name))
             && all.except(&[name]).arguments() == self.flags.except(&[name]).arguments()
             && all.value(name) == Some(value);
-        let typed = if is_read { typed } else { self.typed.clone() };
-        Self { typed, ..self.clone() }
+        if is_read { Self { typed, flags: all, ..self.clone() } } else { self.clone() }
     }
 
     /// What comes after the tool's name.

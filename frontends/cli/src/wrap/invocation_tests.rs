@@ -94,6 +94,9 @@ fn a_flag_of_the_wrapper_replaces_its_like() {
     assert_eq!(plan.directory, Path::new("infra"));
     assert_eq!(line(&plan.without_locking()), "-chdir=infra plan -lock=false -out p -lock=false");
 
+    let twice = parse("plan").without_locking().with_flag("state-out", "x".as_ref());
+    assert_eq!(line(&twice), "plan -state-out=x -lock=false");
+
     let remove = parse("state rm -lock-timeout 5m a.b");
     let shortened = remove.with_timeout(Some(Duration::from_millis(1500)));
     assert_eq!(line(&shortened), "state rm -lock-timeout=1500ms a.b");
