@@ -60,9 +60,13 @@ async fn launches() {
 /// The outputs come last, so that all of it must be read before them.
 fn large_state() -> String {
     let instances = [json!({ "attributes": { "id": "0".repeat(36), "input": "x".repeat(1000) } })];
-    let resource = json!({ "mode": "managed", "type": "terraform_data", "instances": instances });
-    let resource = resource.to_string();
-    let resources = vec![resource.as_str(); STATE_BYTES / resource.len()].join(",");
+    let resource = |index: usize| {
+        let name = format!("r{index:06}");
+        json!({ "mode": "managed", "name": name, "provider": "provider.a", "instances": instances })
+            .to_string()
+    };
+    let resources =
+        (0..STATE_BYTES / resource(0).len()).map(resource).collect::<Vec<_>>().join(",");
     let output =
         |index| (format!("o{index}"), json!({ "value": [index], "type": ["list", "number"] }));
     let outputs = serde_json::Value::from_iter((0..OUTPUTS).map(output));
