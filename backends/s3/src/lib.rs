@@ -12,13 +12,13 @@ mod generation;
 mod items;
 mod layout;
 mod objects;
+mod other_tables;
 mod profile;
 mod protection;
 mod settings;
 mod shared_files;
 mod table;
 mod transport;
-mod unnamed_table;
 mod upload;
 mod versions;
 mod whole_bucket;
@@ -186,11 +186,6 @@ impl Adapter for S3 {
         }
         let denial = self.bucket.listing_denied(&layout.list_prefix()).await?;
         Ok(denial.map(|denial| denial.context(message)))
-    }
-
-    async fn find_table(&self, workspace: &Workspace) -> Result<Option<String>> {
-        let mut tables = self.lock_tables(workspace).await?.into_iter();
-        Ok(tables.find(|(_, has_digest)| *has_digest).map(|(table, _)| table.name.clone()))
     }
 
     async fn retention(&self, _workspace: &Workspace) -> Result<Retention> {

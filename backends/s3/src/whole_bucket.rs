@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use aws_sdk_dynamodb::types::{AttributeValue, ReturnConsumedCapacity};
-use tflatch_store::{
-    Adapter, DEFAULT_WORKSPACE, LockTable, Page, Result, Trace, Traces, WholeBucket, Workspace,
-};
+use tflatch_store::{Adapter, LockTable, Page, Result, Trace, Traces, WholeBucket};
 
 use crate::S3;
 use crate::classify::Failure;
@@ -44,12 +42,11 @@ impl WholeBucket for S3 {
         self.table.is_some().then_some(self)
     }
 
-    async fn with_each_table(&self) -> Result<Vec<(String, Arc<dyn Adapter>)>> {
-        let with = |(table, _): (Arc<Table>, _)| {
+    async fn with_other_tables(&self) -> Result<Vec<(String, Arc<dyn Adapter>)>> {
+        let with = |table: Arc<Table>| {
             (table.name.clone(), Arc::new(Self { table: Some(table), ..self.clone() }) as _)
         };
-        let tables = self.lock_tables(&Workspace::new(DEFAULT_WORKSPACE)?).await?;
-        Ok(tables.into_iter().map(with).collect())
+        Ok(self.other_tables().await?.into_iter().map(with).collect())
     }
 }
 

@@ -71,11 +71,6 @@ pub trait Adapter: Send + Sync + 'static {
         Ok(None)
     }
 
-    /// A table that holds this workspace's digest, whatever the settings name.
-    async fn find_table(&self, _workspace: &Workspace) -> Result<Option<String>> {
-        Ok(None)
-    }
-
     /// What becomes of a state that is overwritten.
     async fn retention(&self, workspace: &Workspace) -> Result<Retention>;
 

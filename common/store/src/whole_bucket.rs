@@ -28,9 +28,8 @@ pub trait WholeBucket: Send + Sync {
         None
     }
 
-    /// For settings that name no table: the same store with each table of locks that the role can
-    /// read, by that table's name.
-    async fn with_each_table(&self) -> Result<Vec<(String, Arc<dyn Adapter>)>> {
+    /// The same store with each other table of locks that the role can read, by that table's name.
+    async fn with_other_tables(&self) -> Result<Vec<(String, Arc<dyn Adapter>)>> {
         Ok(Vec::new())
     }
 }

@@ -83,8 +83,8 @@ impl CommandLine {
         // Left unsaid, a table would be looked for, which takes more permissions.
         let has_no_table = config.attributes().get("dynamodb_table").is_none_or(Value::is_null);
         let is_on_s3 = address.as_ref().is_some_and(|address| address.kind() == "s3");
-        let writes = matches!(command, "state push" | "state rollback");
-        if writes && is_on_s3 && has_no_table && !config.is_by_address() {
+        let locks = matches!(command, "state push" | "state rollback");
+        if locks && is_on_s3 && has_no_table && !config.is_by_address() {
             words.extend(["--backend-config", "dynamodb_table="].map(String::from));
         }
 

@@ -43,14 +43,18 @@ pub(super) struct Inventory {
 }
 
 impl Inventory {
-    /// Fails if it finds nothing.
-    pub(super) async fn take(prefix: &Prefix, bucket: &dyn WholeBucket) -> Result<Self> {
+    fn new(prefix: &Prefix, bucket: &dyn WholeBucket) -> Self {
         let name = prefix.address.name();
         let is_elsewhere = |other: &String| {
             !other.starts_with(name) && (other.is_empty() || !name.starts_with(other))
         };
         let workspace_prefix = bucket.workspace_prefix().filter(is_elsewhere);
-        let mut inventory = Self { prefix: name.to_owned(), workspace_prefix, ..Self::default() };
+        Self { prefix: name.to_owned(), workspace_prefix, ..Self::default() }
+    }
+
+    /// Fails if it finds nothing.
+    pub(super) async fn take(prefix: &Prefix, bucket: &dyn WholeBucket) -> Result<Self> {
+        let (mut inventory, name) = (Self::new(prefix, bucket), prefix.address.name());
         let mut listed = inventory.list(prefix, bucket, name).await;
         if inventory.names.is_empty() {
             listed.clone()?;
@@ -64,17 +68,7 @@ impl Inventory {
                 outcome => listed = listed.and(outcome),
             }
         }
-        let scanned = match bucket.table() {
-            Some(table) => inventory.scan(prefix, table).await,
-            None => Ok(()),
-        };
-        match scanned {
-            Err(error) if matches!(error.kind(), ErrorKind::Denied | ErrorKind::Unsupported) => {
-                let loss =
-                    "without a scan of the table, no lock is found whose state does not exist";
-                inventory.warnings.push(error.context(loss));
-                inventory.is_unscanned = true;
-            }
+        match inventory.scan_if_allowed(prefix, bucket).await {
             Err(error) if error.kind() == ErrorKind::NotFound => return Err(error),
             scanned => inventory.incomplete = scanned.err(),
         }
@@ -91,6 +85,13 @@ impl Inventory {
         Ok(inventory)
     }
 
+    /// Only what is in the table. Fails if the scan is cut short.
+    pub(super) async fn of_table(prefix: &Prefix) -> Result<Self> {
+        let bucket = prefix.whole_bucket()?;
+        let mut inventory = Self::new(prefix, bucket);
+        inventory.scan_if_allowed(prefix, bucket).await.map(|()| inventory)
+    }
+
     async fn list(&mut self, prefix: &Prefix, bucket: &dyn WholeBucket, name: &str) -> Result<()> {
         let address = prefix.address.with_name(name).to_string();
         let mut pages = Pages::new(address.clone());
@@ -100,6 +101,20 @@ impl Inventory {
             prefix.report(0, self.names.len());
         }
         Ok(())
+    }
+
+    async fn scan_if_allowed(&mut self, prefix: &Prefix, bucket: &dyn WholeBucket) -> Result<()> {
+        let Some(table) = bucket.table() else { return Ok(()) };
+        match self.scan(prefix, table).await {
+            Err(error) if matches!(error.kind(), ErrorKind::Denied | ErrorKind::Unsupported) => {
+                let loss =
+                    "without a scan of the table, no lock is found whose state does not exist";
+                self.warnings.push(error.context(loss));
+                self.is_unscanned = true;
+                Ok(())
+            }
+            scanned => scanned,
+        }
     }
 
     async fn scan(&mut self, prefix: &Prefix, table: &dyn LockTable) -> Result<()> {

@@ -2,7 +2,7 @@
 
 mod budget;
 mod inventory;
-mod unnamed_table;
+mod other_tables;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -18,6 +18,7 @@ use tokio::sync::Semaphore;
 
 use self::budget::Budget;
 use self::inventory::{Inventory, Signs};
+use self::other_tables::OtherTables;
 use crate::backend::Store;
 use crate::driver::{CommandLine, LockOptions, Participant};
 use crate::format::Metadata;
@@ -153,6 +154,7 @@ impl Prefix {
         options: impl Fn(&State) -> LockOptions,
     ) -> Vec<Result<Frozen>> {
         let (slots, done) = (Arc::new(Semaphore::new(CONCURRENCY)), AtomicUsize::new(0));
+        let other_tables = OtherTables::of(self);
         let freeze = async |state: &State| {
             let slot = Mutex::new(slots.clone().acquire_owned().await.ok());
             let options = options(state);
@@ -163,7 +165,8 @@ impl Prefix {
                 drop(slot.lock().map(|mut slot| slot.take()));
                 observer.iter().for_each(|observer| observer(wait));
             });
-            Box::pin(state.freeze(duration, &options)).await
+            Box::pin(state.freeze_unless_found(other_tables.search(state), duration, &options))
+                .await
         };
         join_all(states.iter().map(async |state| {
             let outcome = freeze(state).await;

@@ -1,12 +1,12 @@
 //! Comparing a state with its digest, and mending the digest.
 
-use tflatch_store::{Error, ErrorKind, Objects, Origin, Result};
+use tflatch_store::{Error, ErrorKind, Objects, Result};
 
 use super::State;
 use crate::driver::LockOptions;
 use crate::object::read::{DIGEST_WINDOW, load_unchecked, read_digest};
 use crate::object::write::store_digest;
-use crate::retry::{Backoff, repeatable};
+use crate::retry::Backoff;
 
 /// A state's MD5 as recorded beside it, and as it really is. Both are lower-case hex.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,23 +36,6 @@ impl State {
     /// Reads the state and its digest without a lock. `None` on a backend that keeps no digest.
     pub async fn digests(&self) -> Result<Option<Digests>> {
         Digests::read(&self.objects()).await
-    }
-
-    /// For before a lock or a write by [address](crate::Address), which does not show whether the state has a table.
-    /// If the settings do not say either, this looks for the state's digest in all tables, and fails with
-    /// [`ErrorKind::Conflict`] if it finds that. Terraform would refuse a state that no longer matches it.
-    pub async fn confirm_no_table_is_left_out(&self) -> Result<()> {
-        if !self.config.is_by_address() || self.config.attributes().contains_key("dynamodb_table") {
-            return Ok(());
-        }
-        let address = self.address();
-        match repeatable(&address, || self.adapter.find_table(&self.workspace)).await {
-            Ok(None) => Ok(()),
-            Ok(Some(table)) => Err(table_left_out(&address, &table)),
-            Err(cause) => Err(cause
-                .context(format!("cannot tell whether {address} has a table"))
-                .with_hint(table_hint("NAME"))),
-        }
     }
 
     /// Like [`digests`](Self::digests), but gives a writer that is at work the time to store its
@@ -87,17 +70,4 @@ impl State {
         })
         .await
     }
-}
-
-pub(crate) fn table_left_out(address: &str, table: &str) -> Error {
-    Error::new(ErrorKind::Conflict, format!("did nothing to {address}"))
-        .because(format!("the DynamoDB table {table} holds its digest, and was not given"))
-        .with_hint(table_hint(table))
-}
-
-fn table_hint(table: &str) -> String {
-    format!(
-        "If its backend block has a table, add --backend-config dynamodb_table={table}. If it has none, \
-         add --backend-config dynamodb_table="
-    )
 }

@@ -8,7 +8,6 @@ use tflatch_store::{Error, ErrorKind, Result};
 use super::State;
 use crate::driver::{LockOptions, Participant, operation};
 use crate::lock::LockReport;
-use crate::object::read::read_digest;
 
 /// A state that is frozen.
 #[derive(Clone, Debug)]
@@ -20,6 +19,16 @@ pub struct Frozen {
     pub is_new: bool,
 }
 
+/// Which locks Terraform may take on a state, going by where its digest is.
+enum Locks {
+    /// Any that the settings name.
+    All,
+    /// Only the lock file, although the settings also name a table.
+    File,
+    /// Those of this state, which is the same but for its table.
+    Elsewhere(State),
+}
+
 impl State {
     /// Stops writers, Terraform included, for `duration` or until [`thaw`](Self::thaw).
     /// [Plans](Self::lock_for_plan) and [optimistic reads](Self::read_optimistically) go on. Give the
@@ -28,15 +37,39 @@ impl State {
     /// It waits as a writer does, except that
     /// [`timeout_while_alive`](LockOptions::timeout_while_alive) also applies behind Terraform's own
     /// lock, unless that is stale. It fails with [`ErrorKind::Conflict`] if another freeze is there
-    /// and has fewer locks or ends sooner.
+    /// and has fewer locks or ends sooner, or if [a table is left out](Self::confirm_no_table_is_left_out).
     pub async fn freeze(
         &self,
         duration: Option<Duration>,
         options: &LockOptions,
     ) -> Result<Frozen> {
-        let looks = async { tokio::try_join!(self.locks(), self.check_freezable()) };
-        let (before, ()) = options.interrupt.unless_stopped(looks).await?;
-        if let Some(frozen) = self.frozen_already(&before, duration, options) {
+        self.freeze_unless_found(self.search_tables(), duration, options).await
+    }
+
+    /// `search` looks for this state in the other tables. It runs only if there is no digest in its own.
+    pub(crate) async fn freeze_unless_found(
+        &self,
+        search: impl Future<Output = Result<Option<Self>>>,
+        duration: Option<Duration>,
+        options: &LockOptions,
+    ) -> Result<Frozen> {
+        self.check_locks_last()?;
+        let looks = async {
+            let (before, has_digest) = tokio::try_join!(self.locks(), self.has_digest())?;
+            let locks = match has_digest {
+                true => Locks::All,
+                false => self.locks_without_digest(search).await?,
+            };
+            Ok((before, locks))
+        };
+        let (before, locks) = options.interrupt.unless_stopped(looks).await?;
+        let frozen_already =
+            |report: &LockReport| self.frozen_already(report, &locks, duration, options);
+        if let Locks::Elsewhere(there) = &locks {
+            let report = options.interrupt.unless_stopped(there.locks()).await?;
+            return frozen_already(&report).unwrap_or_else(|| Err(there.table_left_out()));
+        }
+        if let Some(frozen) = frozen_already(&before) {
             return frozen;
         }
         let mut options = options.clone();
@@ -48,7 +81,7 @@ impl State {
             Ok(lock) => lock,
             Err(error) if error.kind() == ErrorKind::Locked => {
                 let now = self.locks().await.map_err(|_| error.clone())?;
-                return self.frozen_already(&now, duration, &options).unwrap_or(Err(error));
+                return frozen_already(&now).unwrap_or(Err(error));
             }
             Err(error) => return Err(error),
         };
@@ -96,42 +129,50 @@ impl State {
         Error::new(kind, format!("did not freeze {}", self.address()))
     }
 
-    /// Fails if its locks would stop nobody.
-    async fn check_freezable(&self) -> Result<()> {
-        let objects = self.objects();
-        if !objects.has_durable_locks() {
-            return Err(self
-                .not_frozen(ErrorKind::Unsupported)
-                .because("it has no lock that outlasts a process")
-                .with_hint(
-                    "Freeze a state in a cloud. On S3, set use_lockfile or dynamodb_table.",
-                ));
+    fn check_locks_last(&self) -> Result<()> {
+        if self.objects().has_durable_locks() {
+            return Ok(());
         }
-        // Terraform stores the digest with every state, in the table in which it locks.
-        if let (Some(cell), [_]) = (&objects.digest, objects.locks())
-            && read_digest(cell.as_ref()).await?.is_none()
-            && self.version().await?.is_some()
-        {
-            return Err(self
+        Err(self
+            .not_frozen(ErrorKind::Unsupported)
+            .because("it has no lock that outlasts a process")
+            .with_hint("Freeze a state in a cloud. On S3, set use_lockfile or dynamodb_table."))
+    }
+
+    /// Fails if a freeze would stop nobody.
+    async fn locks_without_digest(
+        &self,
+        search: impl Future<Output = Result<Option<Self>>>,
+    ) -> Result<Locks> {
+        if let Some(there) = self.in_another_table(search).await? {
+            return Ok(Locks::Elsewhere(there));
+        }
+        let objects = self.objects();
+        match &objects.digest {
+            None => Ok(Locks::All),
+            Some(_) if self.version().await?.is_none() => Ok(Locks::All),
+            Some(_) if objects.locks().len() > 1 => Ok(Locks::File),
+            Some(cell) => Err(self
                 .not_frozen(ErrorKind::NotFound)
                 .because(format!(
                     "{} is missing, so Terraform does not lock it there",
                     cell.address()
                 ))
-                .with_hint("Name the table that it uses, or also set use_lockfile."));
+                .with_hint("Name the table that it uses, or also set use_lockfile.")),
         }
-        Ok(())
     }
 
     /// `None` unless there is a freeze.
     fn frozen_already(
         &self,
         report: &LockReport,
+        locks: &Locks,
         duration: Option<Duration>,
         options: &LockOptions,
     ) -> Option<Result<Frozen>> {
         let lock = report.freeze()?.clone();
-        let mut natives = report.snapshot.native.iter();
+        let needed = if matches!(locks, Locks::File) { 1 } else { usize::MAX };
+        let mut natives = report.snapshot.native.iter().take(needed);
         let has_all = natives.all(|holder| holder.as_ref().and_then(Holder::freeze).is_some());
         // An earlier run of the same job has a head start.
         let is_same_job = lock.reason == options.reason;

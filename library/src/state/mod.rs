@@ -4,6 +4,7 @@ mod backup;
 mod digest;
 mod freeze;
 mod lifecycle;
+mod other_tables;
 mod push;
 mod rescue;
 mod rollback;
@@ -21,7 +22,6 @@ use tflatch_store::{
 };
 
 pub use self::digest::Digests;
-pub(crate) use self::digest::table_left_out;
 pub use self::freeze::Frozen;
 pub use self::lifecycle::Deletion;
 pub use self::push::Overwrite;

@@ -3,7 +3,7 @@
 use serde_json::json;
 use tflatch_tests::fixtures::s3;
 use tflatch_tests::replica::{PLAN, Replica};
-use tflatch_tests::{Cloud, FaultProxy, Fixture, Locks, Project, assert_mentions};
+use tflatch_tests::{Fixture, Locks, Project, assert_mentions};
 
 use super::{OnCall, stored_unit};
 use crate::commands::directory;
@@ -21,7 +21,6 @@ trials! {
     in_each_cloud_project: [a_lock_by_address_stops_the_tool_and_its_command_frees_it],
     once: [
         an_s3_address_is_read_unasked_but_locked_only_as_named,
-        a_write_by_address_does_not_leave_out_the_table,
         a_hint_names_its_state,
         secrets_come_only_from_the_same_bucket,
     ],
@@ -178,38 +177,6 @@ async fn an_s3_address_is_read_unasked_but_locked_only_as_named((): ()) {
     let freed = on_call.on_state("force-unlock --force").arg(id.as_str()).output().await.succeeds();
     assert!(!freed.stderr.contains("no table"), "{freed}");
     fixture.assert_unlocked("default").await;
-}
-
-/// Terraform refuses a state that does not match its digest.
-async fn a_write_by_address_does_not_leave_out_the_table((): ()) {
-    let (fixture, proxy) = FaultProxy::with_versions(Cloud::S3(Locks::Both)).await;
-    let state = fixture.state("default").await;
-    store(&state, state_with(1, "a", "one").as_bytes()).await;
-    store(&state, state_with(2, "a", "two").as_bytes()).await;
-    let (on_call, next) =
-        (OnCall::without(&fixture, &["dynamodb_table"]).await, state_with(3, "a", "three"));
-    let history = on_call.on_state("state history --json").output().await.succeeds().json();
-    let rollback =
-        format!("state rollback --force {}", history["versions"][1]["id"].as_str().unwrap());
-    let table = format!("dynamodb_table={}", fixture.settings["dynamodb_table"].as_str().unwrap());
-    let locking = ["lock --reason why", "freeze --reason why", "force-unlock --all --force"];
-    for line in
-        ["state push -", &rollback, "workspace delete --force default"].into_iter().chain(locking)
-    {
-        let refusal = on_call.on_state(line).fed(&next).await.exits(1).stderr;
-        assert_mentions(refusal, &["holds its digest", &table]);
-    }
-    assert!(state.digests().await.unwrap().unwrap().agree());
-
-    // A role that may not look must say that there is none, as a printed command does.
-    let fixture = fixture.with("dynamodb_table", json!(null));
-    proxy.deny(|call| call.is_for_table());
-    let on_call = OnCall::without(&fixture, &["dynamodb_table"]).await;
-    let refusal = on_call.on_state("state push -").fed(&next).await.exits(1).stderr;
-    assert_mentions(refusal, &["cannot tell whether", "dynamodb:ListTables", "dynamodb_table="]);
-    on_call.on_state("state push - --backend-config dynamodb_table=").fed(&next).await.succeeds();
-    let printed = fixture.state("default").await.command_line().spell("state push");
-    assert!(printed.ends_with(" --backend-config dynamodb_table="), "{printed}");
 }
 
 async fn a_hint_names_its_state((): ()) {

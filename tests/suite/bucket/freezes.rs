@@ -38,7 +38,7 @@ trials! {
     once: [
         one_that_would_stop_nobody_is_refused,
         a_shorter_freeze_does_not_pass_for_this_one,
-        no_state_below_a_prefix_has_its_table_left_out,
+        a_prefix_without_its_slash_is_pointed_out,
         a_thaw_leaves_no_half_of_a_freeze,
         only_states_are_frozen_whatever_their_names,
         an_interrupt_says_which_states_are_frozen,
@@ -293,26 +293,10 @@ async fn a_shorter_freeze_does_not_pass_for_this_one((): ()) {
     assert_mentions(freeze("third --for 0s").await.exits(1).stderr, &["above zero"]);
 }
 
-async fn no_state_below_a_prefix_has_its_table_left_out((): ()) {
-    let (fixture, proxy) = FaultProxy::start(Cloud::S3(Locks::Both)).await;
-    let stored_without = async |setting, name| {
-        let (key, value) = unit_setting(&fixture, name);
-        let config = fixture.config().set(key, value).set(setting, Value::Null);
-        let state = tflatch::open(&config).await.unwrap().state("default").unwrap();
-        store(&state, EMPTY).await;
-        state
-    };
-    stored_without("dynamodb_table", "a").await;
-    let in_table = stored_without("use_lockfile", "b").await;
-    let on_call = OnCall::without(&fixture, &["dynamodb_table"]).await;
-    let explanation = [&in_table.address(), "holds its digest", "dynamodb_table=tflatch-tests"];
-    assert_mentions(on_call.on_prefix(FREEZE_ALL).output().await.exits(1), &explanation);
-    in_table.freeze(None, &at_once().reason("why")).await.unwrap();
-    for address in [&in_table.address(), &on_call.prefix] {
-        assert_mentions(on_call.at(address, "thaw --force").output().await.exits(1), &explanation);
-    }
-    proxy.deny(|call| call.header("x-amz-target").is_some_and(|it| it.ends_with("Scan")));
-    assert_mentions(on_call.on_prefix(FREEZE_ALL).output().await.exits(1), &explanation);
+async fn a_prefix_without_its_slash_is_pointed_out((): ()) {
+    let fixture = s3::fixture(Locks::File).await;
+    existing(&fixture).await;
+    let on_call = OnCall::new(&fixture).await;
     for line in [FREEZE, "thaw"] {
         let mistaken = on_call.at(on_call.prefix.trim_end_matches('/'), line);
         assert_mentions(mistaken.output().await.exits(1), &["end it with /"]);
@@ -325,7 +309,7 @@ async fn a_thaw_leaves_no_half_of_a_freeze((): ()) {
     let on_call = OnCall::without(&fixture, &["dynamodb_table", "use_lockfile"]).await;
     let both = "--backend-config use_lockfile=true --backend-config dynamodb_table=tflatch-tests";
     for address in [&on_call.state, &on_call.prefix] {
-        let thaw = on_call.at(address, "thaw --force --backend-config dynamodb_table=");
+        let thaw = on_call.at(address, "thaw --force");
         assert_mentions(thaw.output().await.exits(1), &[both]);
     }
     let only_table = fixture.config().set("use_lockfile", false);

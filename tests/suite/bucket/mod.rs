@@ -2,6 +2,7 @@
 
 mod addresses;
 mod freezes;
+mod other_tables;
 mod scans;
 
 use serde_json::Value;
@@ -10,7 +11,7 @@ use tflatch_tests::{Fixture, Launch, Output};
 
 use crate::conformance::{EMPTY, store};
 
-trials_of! { addresses, freezes, scans }
+trials_of! { addresses, freezes, other_tables, scans }
 
 /// The settings that an address stands for.
 const LOCATION: [&str; 6] =

@@ -40,6 +40,12 @@ impl Signals {
         }
     }
 
+    /// Runs `work`, which the first interrupt may cut short.
+    pub async fn unless_stopped<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let interrupt = self.interrupt();
+        self.during(interrupt.unless_stopped(work)).await
+    }
+
     /// Runs `work`, turning the first interrupt into *stop* and the second into *cancel*.
     pub async fn during<T>(&mut self, work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);

@@ -1,6 +1,6 @@
 //! The settings that go with `--address`.
 
-use tflatch::{Address, BackendConfig, ErrorKind, Prefix, Result, State};
+use tflatch::{Address, BackendConfig, ErrorKind, Result, State};
 use tflatch_frontend::{invalid, require};
 
 use crate::arguments::Common;
@@ -15,8 +15,6 @@ pub(super) enum Access {
     Finds,
     /// It takes them, which excludes only those who take the same.
     Takes,
-    /// It takes them and changes the state, whose digest must change too.
-    Writes,
 }
 
 pub(super) fn parse(common: &Common) -> Result<Option<Address>> {
@@ -31,21 +29,19 @@ pub(super) fn parse(common: &Common) -> Result<Option<Address>> {
     }
 }
 
-/// Fails if the state has a table that was not named. Only a write also fails if that cannot be found out.
-pub(super) async fn confirm_table(state: &State, access: Access) -> Result<()> {
-    judge_table(state.confirm_no_table_is_left_out().await, access)
-}
-
-/// The same for all states below a prefix, none of which is written.
-pub(super) async fn confirm_tables(prefix: &Prefix) -> Result<()> {
-    judge_table(prefix.confirm_no_table_is_left_out().await, Access::Takes)
-}
-
-fn judge_table(outcome: Result<()>, access: Access) -> Result<()> {
-    match outcome {
-        Err(error) if access != Access::Writes && error.kind() != ErrorKind::Conflict => Ok(()),
+/// For a command that only frees locks, which no lack of permission may stop. Fails if the state has a
+/// table that was not named.
+pub(super) async fn refuse_another_table(state: &State) -> Result<()> {
+    match state.confirm_no_table_is_left_out().await {
+        Err(error) if error.kind() != ErrorKind::Conflict => Ok(()),
         outcome => outcome,
     }
+}
+
+/// Whether its ledger is in a table.
+pub(super) fn has_table(state: &State) -> bool {
+    state.address().starts_with("s3://")
+        && state.ledger_address().is_some_and(|ledger| !ledger.starts_with("s3://"))
 }
 
 /// Fails unless the state exists, for a command that also takes a prefix.
@@ -69,14 +65,12 @@ pub(super) fn settings(
     let is_given = |name| config.attributes().get(name).is_some_and(|it| !it.is_null() && it != "");
     match (is_given("use_lockfile"), is_given("dynamodb_table"), access) {
         _ if address.kind() != "s3" => Ok(config),
-        (false, false, Access::Takes | Access::Writes) => {
-            Err(invalid(format!("cannot tell how to lock {address}"))
-                .because("a lock excludes only the runs that take the same one")
-                .with_hint(
-                    "Add what the state's backend block has: --backend-config use_lockfile=true, \
+        (false, false, Access::Takes) => Err(invalid(format!("cannot tell how to lock {address}"))
+            .because("a lock excludes only the runs that take the same one")
+            .with_hint(
+                "Add what the state's backend block has: --backend-config use_lockfile=true, \
                  --backend-config dynamodb_table=NAME, or both.",
-                ))
-        }
+            )),
         (false, has_table, Access::Finds) => {
             if !has_table {
                 stderr::note(

@@ -81,7 +81,17 @@ impl Context {
     }
 
     pub(super) async fn backend(&self, access: Access) -> Result<Box<dyn Backend>> {
-        open(&self.config(access).await?).await
+        let backend = open(&self.config(access).await?).await?;
+        if access == Access::Takes {
+            self.confirm_table(backend.as_ref()).await?;
+        }
+        Ok(backend)
+    }
+
+    /// Fails if the state at `--address` may lock in a table that was not named.
+    pub(super) async fn confirm_table(&self, backend: &dyn Backend) -> Result<()> {
+        let Some(address) = &self.address else { return Ok(()) };
+        state_in(backend, address.workspace())?.confirm_no_table_is_left_out().await
     }
 
     /// All that lies below `--address`, if that is a prefix.
@@ -118,11 +128,7 @@ impl Context {
     pub(super) async fn state(&self, access: Access) -> Result<State> {
         // Read first, as another may be selected while authentication waits for a person.
         let workspace = self.workspace()?;
-        let state = state_in(self.backend(access).await?.as_ref(), &workspace)?;
-        if matches!(access, Access::Takes | Access::Writes) {
-            address::confirm_table(&state, access).await?;
-        }
-        Ok(state)
+        state_in(self.backend(access).await?.as_ref(), &workspace)
     }
 
     /// For a server, whose clients decide how long they wait.

@@ -41,6 +41,7 @@ impl<'a> External<'a> {
         let config = Arc::new(context.config(Access::Takes).await?);
         let backend = open(&config).await?;
         state_in(backend.as_ref(), workspace.as_str())?;
+        context.confirm_table(backend.as_ref()).await?;
         let mut setup = Setup::private(backend, USER, &token);
         setup.lock = context.lock_options()?;
         // Interrupts are for the plugin, which needs the service in order to finish up.

@@ -7,7 +7,7 @@ use tflatch::{Address, Error, ErrorKind, Frozen, Participant, Result, State};
 use tflatch_frontend::require;
 use tflatch_text::escape;
 
-use super::address::{confirm_table, confirm_tables, require_state};
+use super::address::{has_table, refuse_another_table, require_state};
 use super::{Access, Context};
 use crate::arguments::Freeze;
 use crate::ui::{self, BAD, error_json, stderr};
@@ -49,8 +49,7 @@ pub(super) async fn freeze(context: &Context, arguments: &Freeze) -> Result<Exit
         let state = context.state(Access::Takes).await?;
         require::lockable(&state, "freeze")?;
         let (options, mut signals) = context.prepare_to_write(&state).await?;
-        let exists = require_state(context.address.as_ref(), &state);
-        signals.during(signals.interrupt().unless_stopped(exists)).await?;
+        signals.unless_stopped(require_state(context.address.as_ref(), &state)).await?;
         let frozen = signals.during(state.freeze(*duration, &options.reason(reason))).await?;
         warn_of_a_table(context, &state);
         stderr::note(format_args!("to lift it, run: {}", state.command_line().spell("thaw")));
@@ -64,7 +63,6 @@ pub(super) async fn freeze(context: &Context, arguments: &Freeze) -> Result<Exit
         return Err(incomplete.unwrap_or_else(|| no_state(address)));
     };
     require::lockable(first, "freeze")?;
-    confirm_tables(&prefix).await?;
     warn_of_a_table(context, first);
     stderr::note(LATER_STATES);
     if !force {
@@ -92,19 +90,17 @@ pub(super) async fn thaw(context: &Context, force: bool) -> Result<ExitCode> {
         let thawed = state.thaw().await?;
         if thawed.is_none() {
             require_state(context.address.as_ref(), &state).await?;
-            confirm_table(&state, Access::Finds).await?;
+            refuse_another_table(&state).await?;
         }
         return report(context, Change::Thaw, &[Outcome::of_thaw(&state, Ok(thawed))], None);
     };
 
-    let scan = prefix.locks().await?;
+    let scan = prefix.freezes().await?;
     scan.warnings.iter().for_each(stderr::warning);
-    confirm_tables(&prefix).await?;
     let (mut states, mut outcomes) = (Vec::new(), Vec::new());
     for (state, report) in scan.locks {
         match report {
-            Ok(report) if report.holders.iter().any(|it| it.freeze.is_some()) => states.push(state),
-            Ok(_) => {}
+            Ok(_) => states.push(state),
             Err(error) => outcomes.push(Outcome::of_thaw(&state, Err(error))),
         }
     }
@@ -123,10 +119,9 @@ fn no_state(address: &Address) -> Error {
         .with_hint("Check the prefix.")
 }
 
-/// Nothing shows that a state is locked in a table that was not named.
+/// Beside another store than Amazon's, tables are searched only at an endpoint that was given.
 fn warn_of_a_table(context: &Context, state: &State) {
-    let is_s3 = context.address.as_ref().is_some_and(|address| address.kind() == "s3");
-    if is_s3 && state.ledger_address().is_some_and(|ledger| ledger.starts_with("s3://")) {
+    if context.address.as_ref().is_some_and(|address| address.kind() == "s3") && !has_table(state) {
         stderr::note(
             "no table was given, so this does not stop a run that locks only in DynamoDB. To stop \
              those too, add --backend-config dynamodb_table=NAME",

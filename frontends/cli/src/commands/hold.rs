@@ -10,7 +10,7 @@ use tflatch_text::escape;
 
 use super::{Access, Context};
 use crate::arguments::{Exec, Lock};
-use crate::child::{self, Job, Program, Signals};
+use crate::child::{self, Job, Program};
 use crate::ui::stderr;
 
 async fn lockable_state(context: &Context) -> Result<State> {
@@ -18,15 +18,10 @@ async fn lockable_state(context: &Context) -> Result<State> {
     require::lockable(&state, "lock").map(|()| state)
 }
 
-async fn require_existing(state: &State, signals: &mut Signals) -> Result<()> {
-    let interrupt = signals.interrupt();
-    signals.during(interrupt.unless_stopped(require::existing(state))).await
-}
-
 pub(super) async fn lock(context: &Context, arguments: &Lock) -> Result<()> {
     let state = lockable_state(context).await?;
     let (options, mut signals) = context.prepare_to_write(&state).await?;
-    require_existing(&state, &mut signals).await?;
+    signals.unless_stopped(require::existing(&state)).await?;
     let options = options.operation(tflatch::operation::LASTING).reason(&arguments.reason);
     let lock = signals.during(state.lock_exclusive(&options)).await?;
 
@@ -59,7 +54,7 @@ pub(super) async fn exec(context: &Context, arguments: &Exec) -> Result<ExitCode
     let program = Program::named(name)?;
     let state = lockable_state(context).await?;
     let (options, mut signals) = context.prepare_to_lock(&state)?;
-    require_existing(&state, &mut signals).await?;
+    signals.unless_stopped(require::existing(&state)).await?;
     let (options, interrupt) = (options.operation("exec"), signals.interrupt());
 
     let acquire = async {

@@ -24,7 +24,11 @@ pub(super) async fn run(context: &Context, arguments: &Serve) -> Result<()> {
             );
         }
         (Some(path), None) => Setup::load(path).await?,
-        (None, Some(address)) => Setup::at_address(backend().await?, address.workspace()),
+        (None, Some(address)) => {
+            let backend = backend().await?;
+            context.confirm_table(backend.as_ref()).await?;
+            Setup::at_address(backend, address.workspace())
+        }
         (None, None) => Setup::single(backend().await?, context.workdir()?),
     };
     setup.warnings().for_each(stderr::warning);

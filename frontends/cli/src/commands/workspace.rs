@@ -122,7 +122,7 @@ async fn delete(context: &Context, name: &str, force: bool) -> Result<()> {
             .because("it is the selected one")
             .with_hint("Select another workspace first."));
     }
-    super::address::confirm_table(&state, Access::Writes).await?;
+    state.confirm_no_table_is_left_out().await?;
     let what = if force { Deletion::Force } else { Deletion::IfEmpty };
     let (options, mut signals) = context.prepare_to_write(&state).await?;
     let (address, backup_path) = (state.address(), backup_file(&state));

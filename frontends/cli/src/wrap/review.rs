@@ -45,7 +45,7 @@ pub(super) async fn run(
 ) -> Result<ExitStatus> {
     let (state, interrupt) = (&target.state, signals.interrupt());
     signals.during(holds::refuse_nested_writer(state, &interrupt)).await?;
-    let copies = signals.during(interrupt.unless_stopped(Copies::read(invocation))).await?;
+    let copies = signals.unless_stopped(Copies::read(invocation)).await?;
     let invocation = &if copies.is_empty() {
         invocation.clone()
     } else {

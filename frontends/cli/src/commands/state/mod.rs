@@ -58,7 +58,7 @@ async fn pull(context: &Context, version: Option<&str>) -> Result<()> {
 
 /// It may store the first state of `default`. A named workspace is created by `workspace new`.
 async fn push(context: &Context, Push { file, force, take_over }: &Push) -> Result<()> {
-    let state = context.state(Access::Writes).await?;
+    let state = context.state(Access::Takes).await?;
     let file = read_state_file(file).await?;
     if state.workspace() != tflatch::DEFAULT_WORKSPACE {
         require::existing(&state).await?;

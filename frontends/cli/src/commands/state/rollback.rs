@@ -14,7 +14,7 @@ pub(super) async fn run(
     context: &Context,
     Rollback { id, values, force }: &Rollback,
 ) -> Result<()> {
-    let state = context.state(Access::Writes).await?;
+    let state = context.state(Access::Takes).await?;
     let rollback = state.prepare_rollback(id, diff::shown_if(*values)).await?;
     let (address, shown_id) = (escape(&state.address()), escape(id));
     let (mut text, mut undo, mut backup) =

@@ -1,9 +1,9 @@
-//! Looking for a state's digest in a table that the settings do not name.
+//! Finding the tables of locks that the settings do not name.
 
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use tflatch_store::{DigestCell, Error, ErrorKind, Result, Workspace};
+use tflatch_store::{DEFAULT_WORKSPACE, DigestCell, Error, ErrorKind, Result, Workspace};
 
 use crate::S3;
 use crate::classify::Failure;
@@ -16,11 +16,8 @@ const MAX_TABLES: usize = 2500;
 const AT_ONCE: usize = 16;
 
 impl S3 {
-    /// The region's tables of locks, each with whether it has a digest of the workspace's state.
-    pub(crate) async fn lock_tables(
-        &self,
-        workspace: &Workspace,
-    ) -> Result<Vec<(Arc<Table>, bool)>> {
+    /// Those in the region that the role can read.
+    pub(crate) async fn other_tables(&self) -> Result<Vec<Arc<Table>>> {
         if !self.reaches_dynamodb() {
             return Ok(Vec::new());
         }
@@ -43,14 +40,15 @@ impl S3 {
                 Err(error) => return Err(error),
             }
         }
-        let id = &format!("{}{DIGEST_ITEM}", self.path(workspace));
+        names.retain(|name| self.table.as_ref().is_none_or(|own| own.name != *name));
+        let id = &format!("{}{DIGEST_ITEM}", self.path(&Workspace::new(DEFAULT_WORKSPACE)?));
         let look = |name: String| async move {
             let Some(item) = self.item_in(&name, id) else { return Ok(None) };
             let table = item.table.clone();
             match DigestItem(item).read().await {
                 Err(error) if error.is_retryable() => Err(error),
                 // Most tables have other keys, or are not this role's to read.
-                digest => Ok(digest.ok().map(|digest| (table, digest.is_some()))),
+                read => Ok(read.is_ok().then_some(table)),
             }
         };
         let found: Vec<_> = stream::iter(names).map(look).buffered(AT_ONCE).try_collect().await?;

@@ -1,0 +1,193 @@
+//! States that lock in another table than the one that goes with their address, if any does.
+
+use serde_json::{Value, json};
+use tflatch::{ErrorKind, State};
+use tflatch_tests::fixtures::s3::{self, Service};
+use tflatch_tests::{Cloud, FaultProxy, Fixture, Launch, Locks, assert_mentions};
+
+use super::{OnCall, unit_setting};
+use crate::commands::state::state_with;
+use crate::conformance::{EMPTY, at_once, store};
+
+trials! {
+    once: [
+        no_command_locks_without_the_table_that_has_the_digest,
+        a_role_that_may_not_look_must_say_that_there_is_none,
+        a_run_for_each_table_freezes_and_thaws_a_prefix,
+        naming_the_table_finishes_a_freeze_that_began_without,
+        a_freeze_of_only_the_lock_file_does_not_pass_for_one_of_both,
+        a_lock_in_the_named_table_is_freed_wherever_the_digest_is,
+    ],
+}
+
+const FREEZE_ALL: &str = "freeze --reason why --force";
+
+/// The names of the usual table, and of a second one.
+async fn tables() -> [String; 2] {
+    let usual = Service::main();
+    let second = Service { table: format!("{}-second", usual.table), ..usual.clone() };
+    s3::fixture_on(second.clone(), Locks::Table).await;
+    [usual.table, second.table]
+}
+
+/// A state that locks only in `table`, or without one only by the lock file.
+async fn unit_in(fixture: &Fixture, name: &str, table: Option<&str>) -> State {
+    let (setting, value) = unit_setting(fixture, name);
+    let config = fixture.config().set(setting, value).set("use_lockfile", table.is_none());
+    let config = config.set("dynamodb_table", json!(table));
+    let state = tflatch::open(&config).await.unwrap().state("default").unwrap();
+    store(&state, EMPTY).await;
+    state
+}
+
+fn naming(launch: Launch, table: &str) -> Launch {
+    launch.arg("--backend-config").arg(format!("dynamodb_table={table}"))
+}
+
+/// The address and the error of each state that failed.
+async fn failures(launch: Launch) -> Vec<(String, String)> {
+    let report = launch.arg("--json").output().await.exits(1).json();
+    let failed = report["states"].as_array().unwrap().iter().filter(|it| !it["error"].is_null());
+    failed.map(|it| (it["state"].as_str().unwrap().to_owned(), it["error"].to_string())).collect()
+}
+
+async fn assert_only_fails_for(launch: Launch, state: &State, explanation: &str) {
+    let [(address, error)] = &failures(launch).await[..] else { panic!("one should fail") };
+    assert_eq!(*address, state.address());
+    assert_mentions(error, &[explanation]);
+}
+
+async fn is_frozen(state: &State) -> bool {
+    state.locks().await.unwrap().freeze().is_some()
+}
+
+/// Terraform would not see the lock, and refuses a state that does not match its digest.
+async fn no_command_locks_without_the_table_that_has_the_digest((): ()) {
+    let (fixture, _proxy) = FaultProxy::with_versions(Cloud::S3(Locks::Both)).await;
+    let ([usual, second], state) = (tables().await, fixture.state("default").await);
+    store(&state, state_with(1, "a", "one").as_bytes()).await;
+    store(&state, state_with(2, "a", "two").as_bytes()).await;
+    let (on_call, next) =
+        (OnCall::without(&fixture, &["dynamodb_table"]).await, state_with(3, "a", "three"));
+    let history = on_call.on_state("state history --json").output().await.succeeds().json();
+    let rollback =
+        format!("state rollback --force {}", history["versions"][1]["id"].as_str().unwrap());
+    for line in [
+        "state push -",
+        &rollback,
+        "workspace new blue",
+        "workspace delete --force default",
+        "serve",
+        "lock --reason why",
+        "freeze --reason why",
+        "thaw",
+        "force-unlock --all --force",
+    ] {
+        for launch in [on_call.on_state(line), naming(on_call.on_state(line), &second)] {
+            let refusal = launch.fed(&next).await.exits(1).stderr;
+            assert_mentions(refusal, &["holds its digest", &format!("dynamodb_table={usual}.")]);
+        }
+    }
+    assert!(state.digests().await.unwrap().unwrap().agree());
+
+    let address: tflatch::Address = state.address().parse().unwrap();
+    let config = address.locate(fixture.config().set("dynamodb_table", second));
+    let misnamed = tflatch::open(&config).await.unwrap().state("default").unwrap();
+    let refusal = misnamed.freeze(None, &at_once().reason("why")).await.unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::Conflict);
+}
+
+async fn a_role_that_may_not_look_must_say_that_there_is_none((): ()) {
+    let (fixture, proxy) = FaultProxy::start(Cloud::S3(Locks::Both)).await;
+    let [usual, _] = tables().await;
+    let in_table = unit_in(&fixture, "a", Some(&usual)).await;
+    let in_bucket = unit_in(&fixture, "b", None).await;
+    let on_call = OnCall::without(&fixture, &["dynamodb_table"]).await;
+    proxy.deny(|call| call.header("x-amz-target").is_some_and(|it| it.ends_with("ListTables")));
+    let push = |address: &str| on_call.at(address, "state push --force -");
+    for line in ["state push -", "lock --reason why", "freeze --reason why"] {
+        let refusal = on_call.at(&in_bucket.address(), line).fed(EMPTY).await.exits(1).stderr;
+        assert_mentions(
+            refusal,
+            &["cannot tell whether", "dynamodb:ListTables", "dynamodb_table="],
+        );
+    }
+    naming(push(&in_bucket.address()), "").fed(EMPTY).await.succeeds();
+    naming(push(&on_call.state), &usual).fed(EMPTY).await.succeeds();
+    let printed = in_bucket.command_line().spell("state push");
+    assert!(printed.ends_with(" --backend-config dynamodb_table="), "{printed}");
+
+    assert_eq!(failures(on_call.on_prefix(FREEZE_ALL)).await.len(), 3);
+    let freeze = |table| naming(on_call.on_prefix(FREEZE_ALL), table);
+    assert_only_fails_for(freeze(&usual), &in_bucket, "cannot tell whether").await;
+    freeze("").output().await.succeeds();
+    assert!(is_frozen(&in_table).await && is_frozen(&in_bucket).await);
+    let thawed = naming(on_call.on_prefix("thaw --force"), &usual).output().await.succeeds();
+    assert_mentions(thawed.stdout, &["3 of 3 states thawed"]);
+}
+
+async fn a_run_for_each_table_freezes_and_thaws_a_prefix((): ()) {
+    let (fixture, proxy) = FaultProxy::start(Cloud::S3(Locks::Both)).await;
+    let ([usual, second], on_call) = (tables().await, OnCall::new(&fixture).await);
+    let states = [
+        unit_in(&fixture, "a", None).await,
+        unit_in(&fixture, "b", Some(&usual)).await,
+        unit_in(&fixture, "c", Some(&second)).await,
+    ];
+    let advice = format!("dynamodb_table={second}");
+    for may_scan in [true, false] {
+        if !may_scan {
+            proxy.deny(|call| call.header("x-amz-target").is_some_and(|it| it.ends_with("Scan")));
+        }
+        assert_only_fails_for(on_call.on_prefix(FREEZE_ALL), &states[2], &advice).await;
+        assert!(!is_frozen(&states[2]).await);
+        naming(on_call.on_prefix(FREEZE_ALL), &second).output().await.succeeds();
+        for state in &states {
+            assert_mentions(state.lock_exclusive(&at_once()).await.unwrap_err(), &["frozen"]);
+        }
+        assert_only_fails_for(on_call.on_prefix("thaw --force"), &states[2], &advice).await;
+        naming(on_call.on_prefix("thaw --force"), &second).output().await.succeeds();
+        for state in &states {
+            assert!(state.locks().await.unwrap().is_free());
+        }
+    }
+
+    // Nothing in the bucket shows this one.
+    states[2].freeze(None, &at_once().reason("why")).await.unwrap();
+    let without = OnCall::without(&fixture, &["dynamodb_table"]).await;
+    for thaw in [on_call.on_prefix("thaw --force"), without.on_prefix("thaw --force")] {
+        assert_only_fails_for(thaw, &states[2], &advice).await;
+    }
+}
+
+async fn naming_the_table_finishes_a_freeze_that_began_without((): ()) {
+    let (fixture, [usual, _]) = (s3::fixture(Locks::Both).await, tables().await);
+    let states = [unit_in(&fixture, "a", None).await, unit_in(&fixture, "b", Some(&usual)).await];
+    let on_call = OnCall::without(&fixture, &["dynamodb_table"]).await;
+    assert_only_fails_for(on_call.on_prefix(FREEZE_ALL), &states[1], "holds its digest").await;
+    let frozen = naming(on_call.on_prefix(FREEZE_ALL), &usual).output().await.succeeds();
+    assert_mentions(frozen.stdout, &["already frozen", "2 of 2 states frozen"]);
+    naming(on_call.on_prefix("thaw --force"), &usual).output().await.succeeds();
+    for state in &states {
+        assert!(state.locks().await.unwrap().is_free());
+    }
+}
+
+async fn a_freeze_of_only_the_lock_file_does_not_pass_for_one_of_both((): ()) {
+    let (fixture, [usual, _]) = (s3::fixture(Locks::Both).await, tables().await);
+    let (state, on_call) =
+        (unit_in(&fixture, "a", Some(&usual)).await, OnCall::new(&fixture).await);
+    naming(on_call.on_prefix(FREEZE_ALL), "").output().await.succeeds();
+    assert_only_fails_for(on_call.on_prefix(FREEZE_ALL), &state, "only one of its two locks").await;
+}
+
+/// The state has moved to the second table, and has not been written since.
+async fn a_lock_in_the_named_table_is_freed_wherever_the_digest_is((): ()) {
+    let (fixture, [_, second]) = (s3::fixture(Locks::Table).await, tables().await);
+    store(&fixture.state("default").await, EMPTY).await;
+    let fixture = fixture.with("dynamodb_table", Value::from(second));
+    let state = fixture.state("default").await;
+    state.lock_exclusive(&at_once()).await.unwrap().leave_locked().await.unwrap();
+    OnCall::new(&fixture).await.on_state("force-unlock --all --force").output().await.succeeds();
+    assert!(state.locks().await.unwrap().is_free());
+}
