@@ -7,7 +7,7 @@ FROM ${BASE} AS unpacked
 USER root
 COPY tflatch-*-linux-musl.tar.gz /archives/
 RUN mkdir -p /opt/tflatch \
- && tar -xzf /archives/tflatch-*-"$(uname -m)"-unknown-linux-musl.tar.gz -C /opt/tflatch \
+ && tar -xzf /archives/tflatch-*-"$(uname -m)"-unknown-linux-musl.tar.gz -C /opt/tflatch --strip-components=1 \
  && mkdir /opt/tflatch/bin \
  && for name in tflatch terraform tofu; do ln -s ../tflatch /opt/tflatch/bin/$name; done
 

@@ -35,6 +35,7 @@ archives:
   - id: tflatch
     ids: [tflatch, tflatch-macos]
     name_template: "tflatch-{{ .Version }}-{{ .Target }}"
+    wrap_in_directory: true
     formats: [tar.gz]
     format_overrides:
       - goos: windows
