@@ -14,11 +14,11 @@ use serde_json::Value;
 use tflatch_store::{
     Adapter, Address, BackendConfig, Error, ErrorKind, Result, WholeBucket, Workspace,
 };
-use tokio::sync::Semaphore;
+use tokio::sync::{OnceCell, Semaphore};
 
 use self::budget::Budget;
 use self::inventory::{Inventory, Signs};
-use self::other_tables::OtherTables;
+use self::other_tables::OtherDigests;
 use crate::backend::Store;
 use crate::driver::{CommandLine, LockOptions, Participant};
 use crate::format::Metadata;
@@ -40,6 +40,7 @@ pub struct Prefix {
     address: Address,
     store: Store,
     budget: Budget,
+    others: OnceCell<Vec<Self>>,
     observer: Option<Box<dyn Fn(u64, u64) + Send + Sync>>,
 }
 
@@ -72,7 +73,7 @@ pub struct States {
 
 impl Prefix {
     pub(crate) fn new(address: Address, store: Store) -> Self {
-        Self { address, store, budget: Budget::default(), observer: None }
+        Self { address, store, budget: Budget::default(), others: OnceCell::new(), observer: None }
     }
 
     /// What a person should know about the settings.
@@ -96,10 +97,29 @@ impl Prefix {
         Self { observer: Some(Box::new(observer)), ..self }
     }
 
-    /// Who holds and who waits, Terraform's locks included. It only reads.
+    /// Who holds and who waits, Terraform's locks included. It only reads. If the settings name a table,
+    /// it covers all tables that the role can find.
     ///
     /// Fails with [`ErrorKind::NotFound`] if there is nothing below the prefix.
     pub async fn locks(&self) -> Result<Scan> {
+        let mut scan = self.own_locks().await?;
+        if self.whole_bucket()?.table().is_some() {
+            self.add_other_tables(&mut scan).await;
+        }
+        Ok(scan)
+    }
+
+    /// Like [`locks`](Self::locks), but only the states that have a freeze or could not be read, and in all
+    /// tables even if none is named.
+    pub async fn freezes(&self) -> Result<Scan> {
+        let mut scan = self.own_locks().await?;
+        self.add_other_tables(&mut scan).await;
+        let has_none = |report: &LockReport| report.holders.iter().all(|it| it.freeze.is_none());
+        scan.locks.retain(|(_, report)| !report.as_ref().is_ok_and(has_none));
+        Ok(scan)
+    }
+
+    async fn own_locks(&self) -> Result<Scan> {
         let bucket = self.whole_bucket()?;
         let Inventory { names, incomplete, warnings, is_unscanned, .. } =
             Inventory::take(self, bucket).await?;
@@ -154,7 +174,7 @@ impl Prefix {
         options: impl Fn(&State) -> LockOptions,
     ) -> Vec<Result<Frozen>> {
         let (slots, done) = (Arc::new(Semaphore::new(CONCURRENCY)), AtomicUsize::new(0));
-        let other_tables = OtherTables::of(self);
+        let other_digests = OtherDigests::default();
         let freeze = async |state: &State| {
             let slot = Mutex::new(slots.clone().acquire_owned().await.ok());
             let options = options(state);
@@ -165,8 +185,8 @@ impl Prefix {
                 drop(slot.lock().map(|mut slot| slot.take()));
                 observer.iter().for_each(|observer| observer(wait));
             });
-            Box::pin(state.freeze_unless_found(other_tables.search(state), duration, &options))
-                .await
+            let search = other_digests.search(self, state);
+            Box::pin(state.freeze_unless_found(search, duration, &options)).await
         };
         join_all(states.iter().map(async |state| {
             let outcome = freeze(state).await;
@@ -178,7 +198,10 @@ impl Prefix {
 
     /// [Thaws](State::thaw) each of `states`, and gives the outcome of each.
     pub async fn thaw(&self, states: &[State]) -> Vec<Result<Option<Participant>>> {
-        let thaw = async |state: &State| Some(self.budget.run(CHANGE_UNITS, || state.thaw()).await);
+        let thaw = async |state: &State| {
+            let thaw = || async { state.thaw_as_seen(state.locks().await?).await };
+            Some(self.budget_for(state).run(CHANGE_UNITS, thaw).await)
+        };
         self.each(states.iter().collect(), thaw).await
     }
 

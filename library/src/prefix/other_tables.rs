@@ -1,104 +1,95 @@
 //! The states below a prefix that lock in a table which the settings do not name.
 
+use futures::future::try_join_all;
 use tflatch_store::{Address, Error, ErrorKind, Result};
 use tokio::sync::OnceCell;
 
+use super::budget::Budget;
 use super::inventory::Inventory;
 use super::{Prefix, Scan};
-use crate::driver::Participant;
 use crate::lock::LockReport;
-use crate::state::State;
+use crate::state::{State, rules_out_a_table, table_in};
 
-/// The other tables, which are scanned once, when the first state needs that.
-pub(super) struct OtherTables<'a> {
-    prefix: &'a Prefix,
-    scanned: OnceCell<Result<Vec<(Prefix, Inventory)>>>,
-}
+/// The digests in the other tables, which are scanned when the first state needs that.
+#[derive(Default)]
+pub(super) struct OtherDigests(OnceCell<Result<Vec<Inventory>>>);
 
-impl<'a> OtherTables<'a> {
-    pub(super) fn of(prefix: &'a Prefix) -> Self {
-        Self { prefix, scanned: OnceCell::new() }
-    }
-
-    /// `state` with the other table that has its digest, if one has.
-    pub(super) async fn search(&self, state: &State) -> Result<Option<State>> {
-        let scanned = self.scanned.get_or_init(|| self.scan()).await;
+impl OtherDigests {
+    /// `state` with another table that it uses, if there is one.
+    pub(super) async fn search(&self, prefix: &Prefix, state: &State) -> Result<Option<State>> {
+        let scan =
+            async || try_join_all(prefix.others().await?.iter().map(Inventory::of_table)).await;
+        let inventories = self.0.get_or_init(scan).await.as_ref().map_err(Error::clone)?;
         let address: Address = state.address().parse()?;
-        for (other, inventory) in scanned.as_ref().map_err(Error::clone)? {
-            let may_have_it = inventory.is_unscanned
+        for (other, inventory) in prefix.others().await?.iter().zip(inventories) {
+            let may_have_one = inventory.is_unscanned
                 || inventory.names.get(address.name()).is_some_and(|signs| signs.has_digest);
-            if may_have_it
+            if may_have_one
                 && let Some(there) = other.state(address.name(), None)
-                && other.budget.run(1.0, || there.has_digest()).await?
+                && other.budget.run(1.0, || there.uses_its_table()).await?
             {
                 return Ok(Some(there));
             }
         }
         Ok(None)
     }
-
-    async fn scan(&self) -> Result<Vec<(Prefix, Inventory)>> {
-        let mut scanned = Vec::new();
-        for other in self.prefix.with_other_tables().await? {
-            let inventory = Inventory::of_table(&other).await?;
-            scanned.push((other, inventory));
-        }
-        Ok(scanned)
-    }
 }
 
 impl Prefix {
-    /// Like [`locks`](Self::locks), but only the states that are frozen or could not be read. One that is
-    /// frozen in a table that the settings do not name has an error that names it, if the role may look.
-    pub async fn freezes(&self) -> Result<Scan> {
-        let mut scan = self.locks().await?;
-        scan.locks.retain(|(_, report)| report.as_ref().map_or(true, |it| freeze_in(it).is_some()));
-        match self.add_other_freezes(&mut scan).await {
-            Err(error) if error.kind() != ErrorKind::Denied => {
-                scan.incomplete = scan.incomplete.or(Some(error));
+    /// The same prefix with each other table, and with a budget for that.
+    async fn others(&self) -> Result<&[Self]> {
+        let find = async || {
+            let stores = self.store.with_other_tables(&self.address.to_string()).await?;
+            Ok(stores.into_iter().map(|store| Self::new(self.address.clone(), store)).collect())
+        };
+        self.others.get_or_try_init(find).await.map(Vec::as_slice)
+    }
+
+    pub(super) fn budget_for(&self, state: &State) -> &Budget {
+        let mut others = self.others.get().into_iter().flatten();
+        &others.find(|other| table_in(&other.store.config) == state.table()).unwrap_or(self).budget
+    }
+
+    /// Adds what is held or queued in the other tables, as far as the role may look.
+    pub(super) async fn add_other_tables(&self, scan: &mut Scan) {
+        let others = self.others().await;
+        let mut errors = Vec::from_iter(others.as_ref().err().cloned());
+        for other in others.unwrap_or_default() {
+            match other.own_locks().await {
+                Ok(found) => scan.add_table(found),
+                Err(error) => errors.push(error),
             }
-            _ => {}
         }
+        let hides_locks = |error: &Error| {
+            !matches!(error.kind(), ErrorKind::Denied | ErrorKind::NotFound)
+                && !rules_out_a_table(&self.store.config)
+        };
+        scan.incomplete = scan.incomplete.take().or(errors.into_iter().find(hides_locks));
         scan.locks.sort_by_cached_key(|(state, _)| state.address());
-        scan.locks.dedup_by(|(a, it), (b, other)| {
-            it.is_err() && other.is_err() && a.address() == b.address()
-        });
-        Ok(scan)
     }
+}
 
-    async fn add_other_freezes(&self, scan: &mut Scan) -> Result<()> {
-        let own = scan.locks.iter().filter_map(|(_, report)| freeze_in(report.as_ref().ok()?));
-        let own: Vec<_> = own.map(|freeze| freeze.id.clone()).collect();
-        for other in self.with_other_tables().await? {
-            let Scan { locks, incomplete, .. } = other.locks().await?;
-            for (there, report) in locks {
-                let error = match report.as_ref().map(freeze_in) {
-                    Ok(Some(freeze)) if !own.contains(&freeze.id) => frozen_elsewhere(&there),
-                    Ok(_) => continue,
-                    Err(error) => error.clone(),
-                };
-                scan.locks.push((there, Err(error)));
+impl Scan {
+    /// Both scans see the lock files.
+    fn add_table(&mut self, other: Self) {
+        for (there, report) in other.locks {
+            let (address, locks) = (there.address(), &mut self.locks);
+            let is_it = |state: &State| state.address() == address;
+            match &report {
+                Ok(report) if !there.is_busy_in_its_table(report) => continue,
+                Ok(report) => locks.retain(|(state, own)| {
+                    !(is_it(state) && own.as_ref().is_ok_and(|own| shows_all_of(report, own)))
+                }),
+                Err(_) if locks.iter().any(|(state, _)| is_it(state)) => continue,
+                Err(_) => {}
             }
-            scan.incomplete = scan.incomplete.take().or(incomplete);
+            locks.push((there, report));
         }
-        Ok(())
-    }
-
-    /// Each has a budget of its own, as each table has its own capacity.
-    async fn with_other_tables(&self) -> Result<Vec<Self>> {
-        let stores = self.store.with_other_tables(&self.address.to_string()).await?;
-        Ok(stores.into_iter().map(|store| Self::new(self.address.clone(), store)).collect())
+        self.incomplete = self.incomplete.take().or(other.incomplete);
     }
 }
 
-/// One that has ended is still to be lifted.
-fn freeze_in(report: &LockReport) -> Option<&Participant> {
-    report.holders.iter().find(|holder| holder.freeze.is_some())
-}
-
-fn frozen_elsewhere(there: &State) -> Error {
-    let table = there.table();
-    Error::new(ErrorKind::Conflict, format!("did nothing to {}", there.address()))
-        .because(format!("its freeze is in the DynamoDB table {table}, which was not given"))
-        .with_hint(format!("Run this again with --backend-config dynamodb_table={table}"))
+fn shows_all_of(report: &LockReport, other: &LockReport) -> bool {
+    let mut ids = other.holders.iter().chain(&other.queue).map(|it| it.id.as_ref());
+    other.ledger_error.is_none() && ids.all(|id| id.is_some_and(|id| report.find(id).is_some()))
 }

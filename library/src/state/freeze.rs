@@ -6,6 +6,7 @@ use tflatch_protocol::Holder;
 use tflatch_store::{Error, ErrorKind, Result};
 
 use super::State;
+use super::other_tables::Digest;
 use crate::driver::{LockOptions, Participant, operation};
 use crate::lock::LockReport;
 
@@ -46,7 +47,7 @@ impl State {
         self.freeze_unless_found(self.search_tables(), duration, options).await
     }
 
-    /// `search` looks for this state in the other tables. It runs only if there is no digest in its own.
+    /// `search` looks for this state in the other tables. It runs only if its own is not in use.
     pub(crate) async fn freeze_unless_found(
         &self,
         search: impl Future<Output = Result<Option<Self>>>,
@@ -55,12 +56,8 @@ impl State {
     ) -> Result<Frozen> {
         self.check_locks_last()?;
         let looks = async {
-            let (before, has_digest) = tokio::try_join!(self.locks(), self.has_digest())?;
-            let locks = match has_digest {
-                true => Locks::All,
-                false => self.locks_without_digest(search).await?,
-            };
-            Ok((before, locks))
+            let (before, digest) = tokio::try_join!(self.locks(), self.digest())?;
+            Ok((before, self.locks_in_use(digest, search).await?))
         };
         let (before, locks) = options.interrupt.unless_stopped(looks).await?;
         let frozen_already =
@@ -101,7 +98,13 @@ impl State {
 
     /// Lifts the freeze and returns it, if there is one. It touches no other lock.
     pub async fn thaw(&self) -> Result<Option<Participant>> {
-        let (report, mut thawed) = (self.locks().await?, None);
+        let report = self.locks().await?;
+        self.confirm_report_is_whole(&report).await?;
+        self.thaw_as_seen(report).await
+    }
+
+    pub(crate) async fn thaw_as_seen(&self, report: LockReport) -> Result<Option<Participant>> {
+        let mut thawed = None;
         let table = self.objects().locking.and_then(|it| it.ledger.table().map(str::to_owned));
         let records = report.snapshot.native.iter().flatten().filter_map(|it| it.record.as_ref());
         if let Some(other) =
@@ -140,22 +143,25 @@ impl State {
     }
 
     /// Fails if a freeze would stop nobody.
-    async fn locks_without_digest(
+    async fn locks_in_use(
         &self,
+        digest: Digest,
         search: impl Future<Output = Result<Option<Self>>>,
     ) -> Result<Locks> {
-        if let Some(there) = self.in_another_table(search).await? {
+        if let Some(there) = self.in_another_table(digest, search).await? {
             return Ok(Locks::Elsewhere(there));
         }
         let objects = self.objects();
         match &objects.digest {
             None => Ok(Locks::All),
-            Some(_) if self.version().await?.is_none() => Ok(Locks::All),
+            Some(_) if digest == Digest::Current || self.version().await?.is_none() => {
+                Ok(Locks::All)
+            }
             Some(_) if objects.locks().len() > 1 => Ok(Locks::File),
             Some(cell) => Err(self
                 .not_frozen(ErrorKind::NotFound)
                 .because(format!(
-                    "{} is missing, so Terraform does not lock it there",
+                    "{} is missing or out of date, so Terraform does not lock it there",
                     cell.address()
                 ))
                 .with_hint("Name the table that it uses, or also set use_lockfile.")),

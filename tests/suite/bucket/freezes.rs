@@ -308,20 +308,16 @@ async fn a_thaw_leaves_no_half_of_a_freeze((): ()) {
     existing(&fixture).await.freeze(None, &at_once().reason("why")).await.unwrap();
     let on_call = OnCall::without(&fixture, &["dynamodb_table", "use_lockfile"]).await;
     let both = "--backend-config use_lockfile=true --backend-config dynamodb_table=tflatch-tests";
-    for address in [&on_call.state, &on_call.prefix] {
-        let thaw = on_call.at(address, "thaw --force");
-        assert_mentions(thaw.output().await.exits(1), &[both]);
+    for (line, advice) in
+        [("thaw", "holds its digest"), ("thaw --backend-config dynamodb_table=", both)]
+    {
+        assert_mentions(on_call.on_state(line).output().await.exits(1), &[advice]);
     }
     let only_table = fixture.config().set("use_lockfile", false);
     let only_table = tflatch::open(&only_table).await.unwrap().state("default").unwrap();
     assert_mentions(only_table.thaw().await.unwrap_err(), &[both]);
     assert_eq!(fixture.raw.native_locks("default").await.len(), 2);
-    OnCall::without(&fixture, &["use_lockfile"])
-        .await
-        .on_prefix("thaw --force")
-        .output()
-        .await
-        .succeeds();
+    on_call.on_prefix("thaw --force").output().await.succeeds();
     fixture.assert_unlocked("default").await;
 }
 

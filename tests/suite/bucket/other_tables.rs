@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 use tflatch::{ErrorKind, State};
 use tflatch_tests::fixtures::s3::{self, Service};
-use tflatch_tests::{Cloud, FaultProxy, Fixture, Launch, Locks, assert_mentions};
+use tflatch_tests::{Cloud, FaultProxy, Fixture, Launch, Locks, assert_mentions, response};
 
-use super::{OnCall, unit_setting};
+use super::{OnCall, addresses_in, unit_setting};
 use crate::commands::state::state_with;
 use crate::conformance::{EMPTY, at_once, store};
 
@@ -13,7 +13,10 @@ trials! {
     once: [
         no_command_locks_without_the_table_that_has_the_digest,
         a_role_that_may_not_look_must_say_that_there_is_none,
-        a_run_for_each_table_freezes_and_thaws_a_prefix,
+        a_run_for_each_table_freezes_a_prefix_and_one_thaws_it,
+        a_table_that_a_state_has_left_does_not_count,
+        a_digest_counts_although_the_etag_is_no_md5,
+        a_thaw_finds_a_second_freeze_in_another_table,
         naming_the_table_finishes_a_freeze_that_began_without,
         a_freeze_of_only_the_lock_file_does_not_pass_for_one_of_both,
         a_lock_in_the_named_table_is_freed_wherever_the_digest_is,
@@ -31,11 +34,16 @@ async fn tables() -> [String; 2] {
 }
 
 /// A state that locks only in `table`, or without one only by the lock file.
-async fn unit_in(fixture: &Fixture, name: &str, table: Option<&str>) -> State {
+async fn unit_of(fixture: &Fixture, name: &str, table: Option<&str>) -> State {
     let (setting, value) = unit_setting(fixture, name);
     let config = fixture.config().set(setting, value).set("use_lockfile", table.is_none());
     let config = config.set("dynamodb_table", json!(table));
-    let state = tflatch::open(&config).await.unwrap().state("default").unwrap();
+    tflatch::open(&config).await.unwrap().state("default").unwrap()
+}
+
+/// The same, stored.
+async fn unit_in(fixture: &Fixture, name: &str, table: Option<&str>) -> State {
+    let state = unit_of(fixture, name, table).await;
     store(&state, EMPTY).await;
     state
 }
@@ -85,9 +93,11 @@ async fn no_command_locks_without_the_table_that_has_the_digest((): ()) {
     ] {
         for launch in [on_call.on_state(line), naming(on_call.on_state(line), &second)] {
             let refusal = launch.fed(&next).await.exits(1).stderr;
-            assert_mentions(refusal, &["holds its digest", &format!("dynamodb_table={usual}.")]);
+            assert_mentions(refusal, &["holds its digest", &format!("dynamodb_table={usual} ")]);
         }
     }
+    let listed = naming(on_call.on_state("locks"), &second).output().await.exits(1);
+    assert_mentions(listed.stderr, &["holds its digest"]);
     assert!(state.digests().await.unwrap().unwrap().agree());
 
     let address: tflatch::Address = state.address().parse().unwrap();
@@ -126,7 +136,7 @@ async fn a_role_that_may_not_look_must_say_that_there_is_none((): ()) {
     assert_mentions(thawed.stdout, &["3 of 3 states thawed"]);
 }
 
-async fn a_run_for_each_table_freezes_and_thaws_a_prefix((): ()) {
+async fn a_run_for_each_table_freezes_a_prefix_and_one_thaws_it((): ()) {
     let (fixture, proxy) = FaultProxy::start(Cloud::S3(Locks::Both)).await;
     let ([usual, second], on_call) = (tables().await, OnCall::new(&fixture).await);
     let states = [
@@ -134,6 +144,7 @@ async fn a_run_for_each_table_freezes_and_thaws_a_prefix((): ()) {
         unit_in(&fixture, "b", Some(&usual)).await,
         unit_in(&fixture, "c", Some(&second)).await,
     ];
+    let without = OnCall::without(&fixture, &["dynamodb_table"]).await;
     let advice = format!("dynamodb_table={second}");
     for may_scan in [true, false] {
         if !may_scan {
@@ -145,19 +156,72 @@ async fn a_run_for_each_table_freezes_and_thaws_a_prefix((): ()) {
         for state in &states {
             assert_mentions(state.lock_exclusive(&at_once()).await.unwrap_err(), &["frozen"]);
         }
-        assert_only_fails_for(on_call.on_prefix("thaw --force"), &states[2], &advice).await;
-        naming(on_call.on_prefix("thaw --force"), &second).output().await.succeeds();
+        let listed = on_call.on_prefix("locks --json").output().await.succeeds().json();
+        assert_eq!(addresses_in(&listed["workspaces"]), states.each_ref().map(State::address));
+        let thawed = without.on_prefix("thaw --force").output().await.succeeds();
+        assert_mentions(thawed.stdout, &["3 of 3 states thawed"]);
         for state in &states {
             assert!(state.locks().await.unwrap().is_free());
         }
     }
+}
 
-    // Nothing in the bucket shows this one.
-    states[2].freeze(None, &at_once().reason("why")).await.unwrap();
-    let without = OnCall::without(&fixture, &["dynamodb_table"]).await;
-    for thaw in [on_call.on_prefix("thaw --force"), without.on_prefix("thaw --force")] {
-        assert_only_fails_for(thaw, &states[2], &advice).await;
+async fn a_table_that_a_state_has_left_does_not_count((): ()) {
+    let (fixture, [usual, second]) = (s3::fixture(Locks::Table).await, tables().await);
+    let mut moved = Vec::new();
+    for (name, table) in [("a", None), ("b", Some(second.as_str()))] {
+        unit_in(&fixture, name, Some(&usual)).await;
+        let state = unit_of(&fixture, name, table).await;
+        store(&state, state_with(2, "a", "moved").as_bytes()).await;
+        moved.push(state);
     }
+    let on_call = OnCall::without(&fixture, &["use_lockfile"]).await;
+    let [(_, first), (_, other)] = &failures(on_call.on_prefix(FREEZE_ALL)).await[..] else {
+        panic!("both should fail")
+    };
+    assert_mentions(first, &["out of date, so Terraform does not lock it there"]);
+    assert_mentions(other, &[&format!("dynamodb_table={second}")]);
+
+    let on_call = OnCall::without(&fixture, &["use_lockfile", "dynamodb_table"]).await;
+    let freeze = || on_call.on_prefix(FREEZE_ALL).args("--backend-config use_lockfile=true");
+    for launch in [freeze(), naming(freeze(), ""), naming(freeze(), &usual)] {
+        assert_only_fails_for(launch, &moved[1], &format!("dynamodb_table={second}")).await;
+    }
+    naming(freeze(), &second).output().await.succeeds();
+    assert!(is_frozen(&moved[0]).await && is_frozen(&moved[1]).await);
+}
+
+/// As under a KMS key, or after an upload in parts.
+async fn a_digest_counts_although_the_etag_is_no_md5((): ()) {
+    let (fixture, proxy) = FaultProxy::start(Cloud::S3(Locks::Both)).await;
+    let ([usual, _], on_call) =
+        (tables().await, OnCall::without(&fixture, &["dynamodb_table"]).await);
+    let state = unit_in(&fixture, "a", Some(&usual)).await;
+    proxy.intercept(|call| {
+        let head = || {
+            let mut head = response(200, EMPTY);
+            head.headers_mut().insert("etag", "\"opaque-2\"".parse().unwrap());
+            head
+        };
+        (call.method() == "HEAD" && call.is_about("app.tfstate")).then(head)
+    });
+    assert_only_fails_for(on_call.on_prefix(FREEZE_ALL), &state, "holds its digest").await;
+    let freeze = naming(on_call.on_prefix(FREEZE_ALL), &usual);
+    freeze.args("--backend-config use_lockfile=false").output().await.succeeds();
+    assert!(is_frozen(&state).await);
+}
+
+async fn a_thaw_finds_a_second_freeze_in_another_table((): ()) {
+    let (fixture, [_, second]) = (s3::fixture(Locks::Both).await, tables().await);
+    let views = [unit_in(&fixture, "a", Some(&second)).await, unit_of(&fixture, "a", None).await];
+    for state in &views {
+        state.freeze(None, &at_once().reason("why")).await.unwrap();
+    }
+    let on_call = OnCall::new(&fixture).await;
+    let refusal = on_call.at(&views[0].address(), "thaw").output().await.exits(1);
+    assert_mentions(refusal.stderr, &[&format!("dynamodb_table={second}")]);
+    on_call.on_prefix("thaw --force").output().await.succeeds();
+    assert!(!is_frozen(&views[0]).await && !is_frozen(&views[1]).await);
 }
 
 async fn naming_the_table_finishes_a_freeze_that_began_without((): ()) {
@@ -177,7 +241,7 @@ async fn a_freeze_of_only_the_lock_file_does_not_pass_for_one_of_both((): ()) {
     let (fixture, [usual, _]) = (s3::fixture(Locks::Both).await, tables().await);
     let (state, on_call) =
         (unit_in(&fixture, "a", Some(&usual)).await, OnCall::new(&fixture).await);
-    naming(on_call.on_prefix(FREEZE_ALL), "").output().await.succeeds();
+    naming(on_call.at(&state.address(), FREEZE_ALL), "").output().await.succeeds();
     assert_only_fails_for(on_call.on_prefix(FREEZE_ALL), &state, "only one of its two locks").await;
 }
 

@@ -163,7 +163,9 @@ async fn a_table_is_scanned_and_only_what_is_busy_is_read((): ()) {
         &[lock.id().as_str()],
     );
     let bodies = bodies.take();
-    assert_eq!(bodies.iter().filter(|body| body["Key"].is_object()).count(), 2);
+    let table = &fixture.settings["dynamodb_table"];
+    let reads = bodies.iter().filter(|it| it["Key"].is_object() && it["TableName"] == *table);
+    assert_eq!(reads.count(), 2);
     assert!(bodies.iter().any(|body| body["Limit"] == 200 && body["ConsistentRead"] == true));
     lock.release().await.unwrap();
 }

@@ -1,6 +1,6 @@
 //! The settings that go with `--address`.
 
-use tflatch::{Address, BackendConfig, ErrorKind, Result, State};
+use tflatch::{Address, BackendConfig, Result, State};
 use tflatch_frontend::{invalid, require};
 
 use crate::arguments::Common;
@@ -15,6 +15,8 @@ pub(super) enum Access {
     Finds,
     /// It takes them, which excludes only those who take the same.
     Takes,
+    /// It takes them for a freeze, which checks by itself that no table is left out.
+    Freezes,
 }
 
 pub(super) fn parse(common: &Common) -> Result<Option<Address>> {
@@ -27,21 +29,6 @@ pub(super) fn parse(common: &Common) -> Result<Option<Address>> {
             .with_hint("Without one, use --chdir or --backend-config.")),
         address => address.as_deref().map(str::parse).transpose(),
     }
-}
-
-/// For a command that only frees locks, which no lack of permission may stop. Fails if the state has a
-/// table that was not named.
-pub(super) async fn refuse_another_table(state: &State) -> Result<()> {
-    match state.confirm_no_table_is_left_out().await {
-        Err(error) if error.kind() != ErrorKind::Conflict => Ok(()),
-        outcome => outcome,
-    }
-}
-
-/// Whether its ledger is in a table.
-pub(super) fn has_table(state: &State) -> bool {
-    state.address().starts_with("s3://")
-        && state.ledger_address().is_some_and(|ledger| !ledger.starts_with("s3://"))
 }
 
 /// Fails unless the state exists, for a command that also takes a prefix.
@@ -65,22 +52,36 @@ pub(super) fn settings(
     let is_given = |name| config.attributes().get(name).is_some_and(|it| !it.is_null() && it != "");
     match (is_given("use_lockfile"), is_given("dynamodb_table"), access) {
         _ if address.kind() != "s3" => Ok(config),
-        (false, false, Access::Takes) => Err(invalid(format!("cannot tell how to lock {address}"))
-            .because("a lock excludes only the runs that take the same one")
-            .with_hint(
-                "Add what the state's backend block has: --backend-config use_lockfile=true, \
+        (false, false, Access::Takes | Access::Freezes) => {
+            Err(invalid(format!("cannot tell how to lock {address}"))
+                .because("a lock excludes only the runs that take the same one")
+                .with_hint(
+                    "Add what the state's backend block has: --backend-config use_lockfile=true, \
                  --backend-config dynamodb_table=NAME, or both.",
-            )),
+                ))
+        }
         (false, has_table, Access::Finds) => {
             if !has_table {
                 stderr::note(
-                    "no table was given, so this sees lock files, but no lock or digest in DynamoDB. \
-                     For those, add --backend-config dynamodb_table=NAME",
+                    "no table was given, so a lock or a digest in DynamoDB may be missed. To include \
+                     those, add --backend-config dynamodb_table=NAME",
                 );
             }
             Ok(config.set("use_lockfile", true))
         }
         (false, false, Access::Reads) => Ok(config.set("use_lockfile", true)),
+        // A digest shows only how a state was last written.
+        (has_file, has_table, Access::Freezes) if has_file != has_table => {
+            let (lock, setting) = match has_file {
+                true => ("in DynamoDB", "dynamodb_table=NAME"),
+                false => ("by the lock file", "use_lockfile=true"),
+            };
+            stderr::note(format_args!(
+                "this does not stop a run that locks only {lock}. To stop those too, add \
+                 --backend-config {setting}"
+            ));
+            Ok(config)
+        }
         _ => Ok(config),
     }
 }

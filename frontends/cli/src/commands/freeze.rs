@@ -7,7 +7,7 @@ use tflatch::{Address, Error, ErrorKind, Frozen, Participant, Result, State};
 use tflatch_frontend::require;
 use tflatch_text::escape;
 
-use super::address::{has_table, refuse_another_table, require_state};
+use super::address::require_state;
 use super::{Access, Context};
 use crate::arguments::Freeze;
 use crate::ui::{self, BAD, error_json, stderr};
@@ -45,13 +45,12 @@ enum Change {
 
 pub(super) async fn freeze(context: &Context, arguments: &Freeze) -> Result<ExitCode> {
     let Freeze { reason, duration, force } = arguments;
-    let Some((address, prefix)) = context.prefix(Access::Takes).await? else {
-        let state = context.state(Access::Takes).await?;
+    let Some((address, prefix)) = context.prefix(Access::Freezes).await? else {
+        let state = context.state(Access::Freezes).await?;
         require::lockable(&state, "freeze")?;
         let (options, mut signals) = context.prepare_to_write(&state).await?;
         signals.unless_stopped(require_state(context.address.as_ref(), &state)).await?;
         let frozen = signals.during(state.freeze(*duration, &options.reason(reason))).await?;
-        warn_of_a_table(context, &state);
         stderr::note(format_args!("to lift it, run: {}", state.command_line().spell("thaw")));
         return report(context, Change::Freeze, &[Outcome::of_freeze(&state, Ok(frozen))], None);
     };
@@ -63,7 +62,6 @@ pub(super) async fn freeze(context: &Context, arguments: &Freeze) -> Result<Exit
         return Err(incomplete.unwrap_or_else(|| no_state(address)));
     };
     require::lockable(first, "freeze")?;
-    warn_of_a_table(context, first);
     stderr::note(LATER_STATES);
     if !force {
         confirm("freezes", &states, incomplete.as_ref(), "Stop applies on these?").await?;
@@ -90,7 +88,6 @@ pub(super) async fn thaw(context: &Context, force: bool) -> Result<ExitCode> {
         let thawed = state.thaw().await?;
         if thawed.is_none() {
             require_state(context.address.as_ref(), &state).await?;
-            refuse_another_table(&state).await?;
         }
         return report(context, Change::Thaw, &[Outcome::of_thaw(&state, Ok(thawed))], None);
     };
@@ -117,16 +114,6 @@ pub(super) async fn thaw(context: &Context, force: bool) -> Result<ExitCode> {
 fn no_state(address: &Address) -> Error {
     Error::new(ErrorKind::NotFound, format!("no object below {address} is a state"))
         .with_hint("Check the prefix.")
-}
-
-/// Beside another store than Amazon's, tables are searched only at an endpoint that was given.
-fn warn_of_a_table(context: &Context, state: &State) {
-    if context.address.as_ref().is_some_and(|address| address.kind() == "s3") && !has_table(state) {
-        stderr::note(
-            "no table was given, so this does not stop a run that locks only in DynamoDB. To stop \
-             those too, add --backend-config dynamodb_table=NAME",
-        );
-    }
 }
 
 async fn confirm(

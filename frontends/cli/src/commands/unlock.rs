@@ -5,7 +5,6 @@ use tflatch::{Error, ErrorKind, LockId, LockReport, Mode, Participant, Result, S
 use tflatch_frontend::require;
 use tflatch_text::escape;
 
-use super::address::{has_table, refuse_another_table};
 use super::context::state_in;
 use super::{Access, Context, Place};
 use crate::arguments::ForceUnlock;
@@ -33,10 +32,7 @@ pub(super) async fn run(context: &Context, arguments: &ForceUnlock) -> Result<()
         Place::Store(backend) => {
             let state = state_in(backend.as_ref(), &workspace)?;
             let report = state.locks().await?;
-            // A lock in the table that was named can be freed, wherever the digest is.
-            if report.is_free() || !has_table(&state) {
-                refuse_another_table(&state).await?;
-            }
+            state.confirm_report_is_whole(&report).await?;
             // A first apply that was killed leaves a lock and no state.
             if report.is_free() && report.ledger_error.is_none() {
                 require::existing(&state).await?;

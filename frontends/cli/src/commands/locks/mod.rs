@@ -45,6 +45,14 @@ pub(super) async fn run(context: &Context, arguments: &Locks) -> Result<ExitCode
         }
         stderr::warning(error);
     }
+    // So would a state in another table. If none is named, a note has said so.
+    if let Scope::State(state) = &scope
+        && view.is_free()
+        && context.address.as_ref().is_some_and(|address| address.kind() == "s3")
+        && state.ledger_address().is_some_and(|ledger| !ledger.starts_with("s3://"))
+    {
+        state.confirm_report_is_whole(&state.locks().await?).await?;
+    }
     view.warnings.iter().for_each(stderr::warning);
 
     let redraws = context.output == Output::Text && std::io::stdout().is_terminal();
