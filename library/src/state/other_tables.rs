@@ -54,7 +54,7 @@ impl State {
     /// Fails with [`ErrorKind::Conflict`] if another has it: the lock would miss Terraform's, and a write
     /// would spoil the digest. It also fails if it may not look.
     pub async fn confirm_no_table_is_left_out(&self) -> Result<()> {
-        if !self.config.is_by_address() {
+        if !self.config.is_by_address() || rules_out_a_table(&self.config) {
             return Ok(());
         }
         match self.in_another_table(self.digest_by_etag().await?, self.search_tables()).await? {
@@ -109,7 +109,7 @@ impl State {
 
     /// This state with another table that it uses, if there is one.
     pub(super) async fn search_tables(&self) -> Result<Option<Self>> {
-        if !self.config.is_by_address() || rules_out_a_table(&self.config) {
+        if !self.config.is_by_address() {
             return Ok(None);
         }
         let own = Store { adapter: self.adapter.clone(), config: self.config.clone() };
@@ -153,9 +153,10 @@ impl State {
     pub(super) fn table_left_out(&self) -> Error {
         let table = self.table();
         Error::new(ErrorKind::Conflict, format!("did nothing to {}", self.address()))
-            .because(format!("the DynamoDB table {table} holds its digest, and was not given"))
+            .because(format!("it was last written with the DynamoDB table {table}, which was not given"))
             .with_hint(format!(
-                "Add --backend-config dynamodb_table={table} to the same command, in place of any other table."
+                "Add --backend-config dynamodb_table={table} in place of any other table. If its backend \
+                 block has changed since, run this in its root module, without --address."
             ))
     }
 }

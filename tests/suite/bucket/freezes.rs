@@ -309,7 +309,7 @@ async fn a_thaw_leaves_no_half_of_a_freeze((): ()) {
     let on_call = OnCall::without(&fixture, &["dynamodb_table", "use_lockfile"]).await;
     let both = "--backend-config use_lockfile=true --backend-config dynamodb_table=tflatch-tests";
     for (line, advice) in
-        [("thaw", "holds its digest"), ("thaw --backend-config dynamodb_table=", both)]
+        [("thaw", "last written with"), ("thaw --backend-config dynamodb_table=", both)]
     {
         assert_mentions(on_call.on_state(line).output().await.exits(1), &[advice]);
     }

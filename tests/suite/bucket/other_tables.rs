@@ -93,11 +93,11 @@ async fn no_command_locks_without_the_table_that_has_the_digest((): ()) {
     ] {
         for launch in [on_call.on_state(line), naming(on_call.on_state(line), &second)] {
             let refusal = launch.fed(&next).await.exits(1).stderr;
-            assert_mentions(refusal, &["holds its digest", &format!("dynamodb_table={usual} ")]);
+            assert_mentions(refusal, &["last written with", &format!("dynamodb_table={usual} ")]);
         }
     }
     let listed = naming(on_call.on_state("locks"), &second).output().await.exits(1);
-    assert_mentions(listed.stderr, &["holds its digest"]);
+    assert_mentions(listed.stderr, &["last written with"]);
     assert!(state.digests().await.unwrap().unwrap().agree());
 
     let address: tflatch::Address = state.address().parse().unwrap();
@@ -205,7 +205,7 @@ async fn a_digest_counts_although_the_etag_is_no_md5((): ()) {
         };
         (call.method() == "HEAD" && call.is_about("app.tfstate")).then(head)
     });
-    assert_only_fails_for(on_call.on_prefix(FREEZE_ALL), &state, "holds its digest").await;
+    assert_only_fails_for(on_call.on_prefix(FREEZE_ALL), &state, "last written with").await;
     let freeze = naming(on_call.on_prefix(FREEZE_ALL), &usual);
     freeze.args("--backend-config use_lockfile=false").output().await.succeeds();
     assert!(is_frozen(&state).await);
@@ -228,7 +228,7 @@ async fn naming_the_table_finishes_a_freeze_that_began_without((): ()) {
     let (fixture, [usual, _]) = (s3::fixture(Locks::Both).await, tables().await);
     let states = [unit_in(&fixture, "a", None).await, unit_in(&fixture, "b", Some(&usual)).await];
     let on_call = OnCall::without(&fixture, &["dynamodb_table"]).await;
-    assert_only_fails_for(on_call.on_prefix(FREEZE_ALL), &states[1], "holds its digest").await;
+    assert_only_fails_for(on_call.on_prefix(FREEZE_ALL), &states[1], "last written with").await;
     let frozen = naming(on_call.on_prefix(FREEZE_ALL), &usual).output().await.succeeds();
     assert_mentions(frozen.stdout, &["already frozen", "2 of 2 states frozen"]);
     naming(on_call.on_prefix("thaw --force"), &usual).output().await.succeeds();
@@ -241,7 +241,9 @@ async fn a_freeze_of_only_the_lock_file_does_not_pass_for_one_of_both((): ()) {
     let (fixture, [usual, _]) = (s3::fixture(Locks::Both).await, tables().await);
     let (state, on_call) =
         (unit_in(&fixture, "a", Some(&usual)).await, OnCall::new(&fixture).await);
-    naming(on_call.at(&state.address(), FREEZE_ALL), "").output().await.succeeds();
+    let refusal = naming(on_call.at(&state.address(), FREEZE_ALL), "").output().await.exits(1);
+    assert_mentions(refusal.stderr, &["last written with"]);
+    unit_of(&fixture, "a", None).await.freeze(None, &at_once().reason("why")).await.unwrap();
     assert_only_fails_for(on_call.on_prefix(FREEZE_ALL), &state, "only one of its two locks").await;
 }
 

@@ -60,8 +60,8 @@ pub(super) fn settings(
                  --backend-config dynamodb_table=NAME, or both.",
                 ))
         }
-        (false, has_table, Access::Finds) => {
-            if !has_table {
+        (false, _, Access::Finds) => {
+            if !config.attributes().contains_key("dynamodb_table") {
                 stderr::note(
                     "no table was given, so a lock or a digest in DynamoDB may be missed. To include \
                      those, add --backend-config dynamodb_table=NAME",
