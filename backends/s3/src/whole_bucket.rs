@@ -104,4 +104,10 @@ impl LockTable for S3 {
     fn omitted(&self) -> Arc<dyn Adapter> {
         Arc::new(Self { table: None, ..self.clone() })
     }
+
+    fn alone(&self) -> Arc<dyn Adapter> {
+        let mut other = self.clone();
+        other.options.use_lockfile = false;
+        Arc::new(other)
+    }
 }

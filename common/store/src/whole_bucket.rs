@@ -45,6 +45,9 @@ pub trait LockTable: Send + Sync {
 
     /// The same store, as clients without the table use it.
     fn omitted(&self) -> Arc<dyn Adapter>;
+
+    /// The same store, as clients with no other lock use it.
+    fn alone(&self) -> Arc<dyn Adapter>;
 }
 
 /// Part of a listing or a scan.

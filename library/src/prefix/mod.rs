@@ -18,7 +18,7 @@ use tokio::sync::{OnceCell, Semaphore};
 
 use self::budget::Budget;
 use self::inventory::{Inventory, Signs};
-use self::other_tables::OtherDigests;
+use self::other_tables::OtherTables;
 use crate::backend::Store;
 use crate::driver::{CommandLine, LockOptions, Participant};
 use crate::format::Metadata;
@@ -116,14 +116,18 @@ impl Prefix {
         self.add_other_tables(&mut scan).await;
         let has_none = |report: &LockReport| report.holders.iter().all(|it| it.freeze.is_none());
         scan.locks.retain(|(_, report)| !report.as_ref().is_ok_and(has_none));
+        scan.locks.dedup_by_key(|(state, report)| (state.address(), report.is_ok()));
         Ok(scan)
     }
 
     async fn own_locks(&self) -> Result<Scan> {
-        let bucket = self.whole_bucket()?;
-        let Inventory { names, incomplete, warnings, is_unscanned, .. } =
-            Inventory::take(self, bucket).await?;
-        let without_table = bucket.table().filter(|_| !is_unscanned).map(|it| it.omitted());
+        self.locks_among(Inventory::take(self, self.whole_bucket()?).await?).await
+    }
+
+    async fn locks_among(&self, inventory: Inventory) -> Result<Scan> {
+        let Inventory { names, incomplete, warnings, is_unscanned, .. } = inventory;
+        let table = self.whole_bucket()?.table();
+        let without_table = table.filter(|_| !is_unscanned).map(|it| it.omitted());
         let candidates = names.iter().filter(|(_, signs)| signs.may_be_busy || is_unscanned);
         let read = async |(name, signs): (&String, &Signs)| {
             // Its runs have only the lock file, so their queue is in the bucket.
@@ -174,7 +178,7 @@ impl Prefix {
         options: impl Fn(&State) -> LockOptions,
     ) -> Vec<Result<Frozen>> {
         let (slots, done) = (Arc::new(Semaphore::new(CONCURRENCY)), AtomicUsize::new(0));
-        let other_digests = OtherDigests::default();
+        let other_tables = OtherTables::of(self);
         let freeze = async |state: &State| {
             let slot = Mutex::new(slots.clone().acquire_owned().await.ok());
             let options = options(state);
@@ -185,8 +189,7 @@ impl Prefix {
                 drop(slot.lock().map(|mut slot| slot.take()));
                 observer.iter().for_each(|observer| observer(wait));
             });
-            let search = other_digests.search(self, state);
-            Box::pin(state.freeze_unless_found(search, duration, &options)).await
+            Box::pin(state.freeze_with(other_tables.to_freeze(state), duration, &options)).await
         };
         join_all(states.iter().map(async |state| {
             let outcome = freeze(state).await;
@@ -198,8 +201,9 @@ impl Prefix {
 
     /// [Thaws](State::thaw) each of `states`, and gives the outcome of each.
     pub async fn thaw(&self, states: &[State]) -> Vec<Result<Option<Participant>>> {
+        let other_tables = OtherTables::of(self);
         let thaw = async |state: &State| {
-            let thaw = || async { state.thaw_as_seen(state.locks().await?).await };
+            let thaw = || state.thaw_with(other_tables.to_thaw(state));
             Some(self.budget_for(state).run(CHANGE_UNITS, thaw).await)
         };
         self.each(states.iter().collect(), thaw).await

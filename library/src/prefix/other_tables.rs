@@ -1,37 +1,65 @@
 //! The states below a prefix that lock in a table which the settings do not name.
 
-use futures::future::try_join_all;
-use tflatch_store::{Address, Error, ErrorKind, Result};
+use futures::future::{join_all, try_join_all};
+use tflatch_store::{Address, Error, Result};
 use tokio::sync::OnceCell;
 
 use super::budget::Budget;
-use super::inventory::Inventory;
-use super::{Prefix, Scan};
+use super::inventory::{Inventory, Signs};
+use super::{CHANGE_UNITS, Prefix, Scan};
 use crate::lock::LockReport;
-use crate::state::{State, rules_out_a_table, table_in};
+use crate::state::{State, may_hide_locks, table_in};
 
-/// The digests in the other tables, which are scanned when the first state needs that.
-#[derive(Default)]
-pub(super) struct OtherDigests(OnceCell<Result<Vec<Inventory>>>);
+/// What the other tables have below a prefix. They are scanned when the first state needs that.
+pub(super) struct OtherTables<'a> {
+    prefix: &'a Prefix,
+    inventories: OnceCell<Result<Vec<Inventory>>>,
+}
 
-impl OtherDigests {
-    /// `state` with another table that it uses, if there is one.
-    pub(super) async fn search(&self, prefix: &Prefix, state: &State) -> Result<Option<State>> {
-        let scan =
-            async || try_join_all(prefix.others().await?.iter().map(Inventory::of_table)).await;
-        let inventories = self.0.get_or_init(scan).await.as_ref().map_err(Error::clone)?;
-        let address: Address = state.address().parse()?;
-        for (other, inventory) in prefix.others().await?.iter().zip(inventories) {
-            let may_have_one = inventory.is_unscanned
-                || inventory.names.get(address.name()).is_some_and(|signs| signs.has_digest);
-            if may_have_one
-                && let Some(there) = other.state(address.name(), None)
-                && other.budget.run(1.0, || there.uses_its_table()).await?
-            {
-                return Ok(Some(there));
+impl<'a> OtherTables<'a> {
+    pub(super) fn of(prefix: &'a Prefix) -> Self {
+        Self { prefix, inventories: OnceCell::new() }
+    }
+
+    /// `state` with each other table that has its current digest.
+    pub(super) async fn to_freeze(&self, state: &State) -> Result<Vec<State>> {
+        let mut found = Vec::new();
+        for (there, budget) in self.candidates(state, |signs| signs.has_digest).await? {
+            if budget.run(1.0, || there.uses_its_table()).await? {
+                budget.spend(CHANGE_UNITS).await;
+                found.push(there);
             }
         }
-        Ok(None)
+        Ok(found)
+    }
+
+    /// `state` with each table but its own that may have a lock on it.
+    pub(super) async fn to_thaw(&self, state: &State) -> Result<Vec<State>> {
+        let mut found = self.candidates(state, |signs| signs.is_locked).await?;
+        let named = self.prefix.state(state.address().parse::<Address>()?.name(), None);
+        found.extend(named.map(|named| (named, &self.prefix.budget)));
+        found.retain(|(there, _)| !there.table().is_empty() && there.table() != state.table());
+        join_all(found.iter().map(|(_, budget)| budget.spend(CHANGE_UNITS))).await;
+        Ok(found.into_iter().map(|(there, _)| there).collect())
+    }
+
+    /// `state` with each other table that shows a `sign` of it or was not scanned, and that table's budget.
+    async fn candidates(
+        &self,
+        state: &State,
+        sign: fn(&Signs) -> bool,
+    ) -> Result<Vec<(State, &'a Budget)>> {
+        let scan = async || {
+            try_join_all(self.prefix.others().await?.iter().map(Inventory::of_table)).await
+        };
+        let inventories =
+            self.inventories.get_or_init(scan).await.as_ref().map_err(Error::clone)?;
+        let address: Address = state.address().parse()?;
+        let tables = self.prefix.others().await?.iter().zip(inventories);
+        let tables = tables
+            .filter(|(_, it)| it.is_unscanned || it.names.get(address.name()).is_some_and(sign));
+        let with = |other: &'a Prefix| Some((other.state(address.name(), None)?, &other.budget));
+        Ok(tables.filter_map(|(other, _)| with(other)).collect())
     }
 }
 
@@ -54,18 +82,23 @@ impl Prefix {
     pub(super) async fn add_other_tables(&self, scan: &mut Scan) {
         let others = self.others().await;
         let mut errors = Vec::from_iter(others.as_ref().err().cloned());
-        for other in others.unwrap_or_default() {
-            match other.own_locks().await {
+        for found in join_all(others.unwrap_or_default().iter().map(Self::locks_in_table)).await {
+            match found {
                 Ok(found) => scan.add_table(found),
                 Err(error) => errors.push(error),
             }
         }
-        let hides_locks = |error: &Error| {
-            !matches!(error.kind(), ErrorKind::Denied | ErrorKind::NotFound)
-                && !rules_out_a_table(&self.store.config)
-        };
+        let hides_locks = |error: &Error| may_hide_locks(&self.store.config, error);
         scan.incomplete = scan.incomplete.take().or(errors.into_iter().find(hides_locks));
         scan.locks.sort_by_cached_key(|(state, _)| state.address());
+    }
+
+    /// Only a table that cannot be scanned needs another listing of the bucket.
+    async fn locks_in_table(&self) -> Result<Scan> {
+        match Inventory::of_table(self).await? {
+            inventory if inventory.is_unscanned => self.own_locks().await,
+            inventory => self.locks_among(inventory).await,
+        }
     }
 }
 
@@ -77,9 +110,15 @@ impl Scan {
             let is_it = |state: &State| state.address() == address;
             match &report {
                 Ok(report) if !there.is_busy_in_its_table(report) => continue,
-                Ok(report) => locks.retain(|(state, own)| {
-                    !(is_it(state) && own.as_ref().is_ok_and(|own| shows_all_of(report, own)))
-                }),
+                Ok(report) => {
+                    let known = |(state, own): &(State, Result<LockReport>)| {
+                        own.as_ref().ok().filter(|_| is_it(state)).cloned()
+                    };
+                    locks.retain(|it| !known(it).is_some_and(|own| shows_all_of(report, &own)));
+                    if locks.iter().filter_map(known).any(|own| shows_all_of(&own, report)) {
+                        continue;
+                    }
+                }
                 Err(_) if locks.iter().any(|(state, _)| is_it(state)) => continue,
                 Err(_) => {}
             }

@@ -43,7 +43,8 @@ impl State {
     pub(crate) async fn settled_digests(&self) -> Result<Option<Digests>> {
         let mut backoff = Backoff::new(DIGEST_WINDOW);
         loop {
-            let is_in_use = self.locks().await.is_ok_and(|report| !report.is_free());
+            let is_in_use =
+                self.locks().await.is_ok_and(|it| !it.is_free() && it.freeze().is_none());
             let digests = self.digests().await?;
             if digests.as_ref().is_none_or(Digests::agree) || !is_in_use || !backoff.pause().await {
                 return Ok(digests);

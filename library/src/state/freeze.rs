@@ -6,7 +6,6 @@ use tflatch_protocol::Holder;
 use tflatch_store::{Error, ErrorKind, Result};
 
 use super::State;
-use super::other_tables::Digest;
 use crate::driver::{LockOptions, Participant, operation};
 use crate::lock::LockReport;
 
@@ -18,16 +17,8 @@ pub struct Frozen {
     pub lock: Participant,
     /// False if it was frozen already. That freeze keeps its reason and its end.
     pub is_new: bool,
-}
-
-/// Which locks Terraform may take on a state, going by where its digest is.
-enum Locks {
-    /// Any that the settings name.
-    All,
-    /// Only the lock file, although the settings also name a table.
-    File,
-    /// Those of this state, which is the same but for its table.
-    Elsewhere(State),
+    /// The tables in which it is frozen although the settings do not name them.
+    pub other_tables: Vec<String>,
 }
 
 impl State {
@@ -35,40 +26,75 @@ impl State {
     /// [Plans](Self::lock_for_plan) and [optimistic reads](Self::read_optimistically) go on. Give the
     /// [reason](LockOptions::reason) in `options`.
     ///
+    /// It takes each lock that the settings name and that no freeze has yet. By
+    /// [address](crate::Address) it also takes that of the table with which the state was last written,
+    /// and fails if it [may not look](Self::confirm_no_table_is_left_out) for that.
+    ///
     /// It waits as a writer does, except that
     /// [`timeout_while_alive`](LockOptions::timeout_while_alive) also applies behind Terraform's own
     /// lock, unless that is stale. It fails with [`ErrorKind::Conflict`] if another freeze is there
-    /// and has fewer locks or ends sooner, or if [a table is left out](Self::confirm_no_table_is_left_out).
+    /// and ends sooner.
     pub async fn freeze(
         &self,
         duration: Option<Duration>,
         options: &LockOptions,
     ) -> Result<Frozen> {
-        self.freeze_unless_found(self.search_tables(), duration, options).await
+        self.freeze_with(self.search_tables(), duration, options).await
     }
 
     /// `search` looks for this state in the other tables. It runs only if its own is not in use.
-    pub(crate) async fn freeze_unless_found(
+    pub(crate) async fn freeze_with(
         &self,
-        search: impl Future<Output = Result<Option<Self>>>,
+        search: impl Future<Output = Result<Vec<Self>>>,
         duration: Option<Duration>,
         options: &LockOptions,
     ) -> Result<Frozen> {
         self.check_locks_last()?;
-        let looks = async {
-            let (before, digest) = tokio::try_join!(self.locks(), self.digest())?;
-            Ok((before, self.locks_in_use(digest, search).await?))
+        let others = options.interrupt.unless_stopped(self.other_tables_to_freeze(search)).await?;
+        // The table of the last write goes first, since that is most likely where others queue.
+        let (mut frozen, mut failure) = (None::<Frozen>, None);
+        for state in others.iter().chain([self]) {
+            match state.freeze_own_locks(duration, options).await {
+                Ok(part) => frozen = frozen.filter(|it| it.is_new || !part.is_new).or(Some(part)),
+                // A table that is no longer used may be closed to writes.
+                Err(error) if error.kind() == ErrorKind::Denied => failure = Some(error),
+                Err(error) => {
+                    failure = Some(error);
+                    break;
+                }
+            }
+        }
+        match (frozen, failure) {
+            (Some(frozen), None) => {
+                let other_tables = others.iter().map(|it| it.table().to_owned()).collect();
+                Ok(Frozen { other_tables, ..frozen })
+            }
+            (Some(_), Some(error)) => {
+                Err(error
+                    .context(format!("{} is frozen under only some of its locks", self.address())))
+            }
+            (None, failure) => Err(failure.unwrap_or_else(|| self.not_frozen(ErrorKind::Other))),
+        }
+    }
+
+    async fn freeze_own_locks(
+        &self,
+        duration: Option<Duration>,
+        options: &LockOptions,
+    ) -> Result<Frozen> {
+        let before = options.interrupt.unless_stopped(self.locks()).await?;
+        if let Some(frozen) = self.frozen_already(&before, duration, options)? {
+            return Ok(frozen);
+        }
+        let rest = match (&freezes_in(&before)[..], self.with_each_lock()) {
+            ([None, Some(_)], Some([lock_file, _])) => Some(lock_file),
+            ([Some(_), None], Some([_, table])) => Some(table),
+            _ => None,
         };
-        let (before, locks) = options.interrupt.unless_stopped(looks).await?;
-        let frozen_already =
-            |report: &LockReport| self.frozen_already(report, &locks, duration, options);
-        if let Locks::Elsewhere(there) = &locks {
-            let report = options.interrupt.unless_stopped(there.locks()).await?;
-            return frozen_already(&report).unwrap_or_else(|| Err(there.table_left_out()));
+        if let Some(rest) = rest {
+            return Box::pin(rest.freeze_own_locks(duration, options)).await;
         }
-        if let Some(frozen) = frozen_already(&before) {
-            return frozen;
-        }
+
         let mut options = options.clone();
         options.freeze = Some(duration.unwrap_or(Duration::MAX));
         if !before.holders.iter().any(|it| it.native && (it.stale || it.is_lasting())) {
@@ -78,7 +104,7 @@ impl State {
             Ok(lock) => lock,
             Err(error) if error.kind() == ErrorKind::Locked => {
                 let now = self.locks().await.map_err(|_| error.clone())?;
-                return frozen_already(&now).unwrap_or(Err(error));
+                return self.frozen_already(&now, duration, &options)?.ok_or(error);
             }
             Err(error) => return Err(error),
         };
@@ -91,41 +117,9 @@ impl State {
             })
         });
         match report {
-            Ok(own) => lock.leave_locked().await.map(|_| Frozen { lock: own, is_new: true }),
+            Ok(own) => lock.leave_locked().await.map(|_| Frozen::by(own, true)),
             Err(error) => lock.release_unchecked().await.and(Err(error)),
         }
-    }
-
-    /// Lifts the freeze and returns it, if there is one. It touches no other lock.
-    pub async fn thaw(&self) -> Result<Option<Participant>> {
-        let report = self.locks().await?;
-        self.confirm_report_is_whole(&report).await?;
-        self.thaw_as_seen(report).await
-    }
-
-    pub(crate) async fn thaw_as_seen(&self, report: LockReport) -> Result<Option<Participant>> {
-        let mut thawed = None;
-        let table = self.objects().locking.and_then(|it| it.ledger.table().map(str::to_owned));
-        let records = report.snapshot.native.iter().flatten().filter_map(|it| it.record.as_ref());
-        if let Some(other) =
-            records.filter_map(|it| it.frozen_table()).find(|it| Some(*it) != table.as_deref())
-        {
-            return Err(Error::new(ErrorKind::Invalid, format!("did not thaw {}", self.address()))
-                .because(format!(
-                    "its freeze has both the lock file and the lock in the table {other}"
-                ))
-                .with_hint(format!(
-                    "Add --backend-config use_lockfile=true --backend-config dynamodb_table={other}"
-                )));
-        }
-        for lock in report.holders.into_iter().filter(|holder| holder.freeze.is_some()) {
-            let Some(id) = &lock.id else { continue };
-            match self.force_unlock(id).await {
-                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-                _ => thawed = Some(lock),
-            }
-        }
-        Ok(thawed)
     }
 
     fn not_frozen(&self, kind: ErrorKind) -> Error {
@@ -142,59 +136,69 @@ impl State {
             .with_hint("Freeze a state in a cloud. On S3, set use_lockfile or dynamodb_table."))
     }
 
-    /// Fails if a freeze would stop nobody.
-    async fn locks_in_use(
+    /// Fails if only a table is named and no table is in use. The state's runs then probably take the lock
+    /// file, or a table of the same name elsewhere.
+    async fn other_tables_to_freeze(
         &self,
-        digest: Digest,
-        search: impl Future<Output = Result<Option<Self>>>,
-    ) -> Result<Locks> {
-        if let Some(there) = self.in_another_table(digest, search).await? {
-            return Ok(Locks::Elsewhere(there));
-        }
-        let objects = self.objects();
-        match &objects.digest {
-            None => Ok(Locks::All),
-            Some(_) if digest == Digest::Current || self.version().await?.is_none() => {
-                Ok(Locks::All)
+        search: impl Future<Output = Result<Vec<Self>>>,
+    ) -> Result<Vec<Self>> {
+        let (others, objects) = (self.other_tables_in_use(search).await?, self.objects());
+        let is_guess = others.is_empty() && objects.locks().len() == 1;
+        match objects.digest.filter(|_| is_guess) {
+            Some(cell) if !self.uses_its_table().await? && self.version().await?.is_some() => {
+                Err(self
+                    .not_frozen(ErrorKind::NotFound)
+                    .because(format!(
+                        "{} is missing or out of date, so Terraform may not lock it there",
+                        cell.address()
+                    ))
+                    .with_hint(
+                        "Check the account and the region. If they are right, add --backend-config \
+                     use_lockfile=true to take both locks.",
+                    ))
             }
-            Some(_) if objects.locks().len() > 1 => Ok(Locks::File),
-            Some(cell) => Err(self
-                .not_frozen(ErrorKind::NotFound)
-                .because(format!(
-                    "{} is missing or out of date, so Terraform does not lock it there",
-                    cell.address()
-                ))
-                .with_hint("Name the table that it uses, or also set use_lockfile.")),
+            _ => Ok(others),
         }
     }
 
-    /// `None` unless there is a freeze.
+    /// `None` unless each lock has a freeze. Fails if one that is there ends too soon.
     fn frozen_already(
         &self,
         report: &LockReport,
-        locks: &Locks,
         duration: Option<Duration>,
         options: &LockOptions,
-    ) -> Option<Result<Frozen>> {
-        let lock = report.freeze()?.clone();
-        let needed = if matches!(locks, Locks::File) { 1 } else { usize::MAX };
-        let mut natives = report.snapshot.native.iter().take(needed);
-        let has_all = natives.all(|holder| holder.as_ref().and_then(Holder::freeze).is_some());
-        // An earlier run of the same job has a head start.
-        let is_same_job = lock.reason == options.reason;
-        let head_start = lock.age.filter(|_| is_same_job).unwrap_or_default();
-        let began = UNIX_EPOCH + report.snapshot.now.unix().saturating_sub(head_start);
-        let lasts = |until: SystemTime| {
-            duration.is_some_and(|asked| until.duration_since(began).is_ok_and(|it| it >= asked))
+    ) -> Result<Option<Frozen>> {
+        let ends_sooner = |lock: &&&Participant| {
+            // An earlier run of the same job has a head start.
+            let head_start = lock.age.filter(|_| lock.reason == options.reason).unwrap_or_default();
+            let began = UNIX_EPOCH + report.snapshot.now.unix().saturating_sub(head_start);
+            let lasts = |until: SystemTime| {
+                duration
+                    .is_some_and(|asked| until.duration_since(began).is_ok_and(|it| it >= asked))
+            };
+            lock.freeze.and_then(|it| it.until()).is_some_and(|until| !lasts(until))
         };
-        let shortfall = match lock.freeze?.until() {
-            _ if !has_all => "under only one of its two locks",
-            Some(until) if !lasts(until) => "which ends sooner",
-            _ => return Some(Ok(Frozen { lock, is_new: false })),
-        };
-        Some(Err(self
-            .not_frozen(ErrorKind::Conflict)
-            .because(format!("it is already frozen by {lock}, {shortfall}"))
-            .with_hint("Thaw it first. That lets in any apply that is waiting, so look with `tflatch locks`.")))
+        let freezes = freezes_in(report);
+        if let Some(lock) = freezes.iter().flatten().find(ends_sooner) {
+            return Err(self
+                .not_frozen(ErrorKind::Conflict)
+                .because(format!("it is already frozen by {lock}, which ends sooner"))
+                .with_hint("Thaw it first. That lets in any apply that is waiting, so look with `tflatch locks`."));
+        }
+        let all: Option<Vec<_>> = freezes.into_iter().collect();
+        Ok(all.and_then(|all| Some(Frozen::by((*all.first()?).clone(), false))))
     }
+}
+
+impl Frozen {
+    fn by(lock: Participant, is_new: bool) -> Self {
+        Self { lock, is_new, other_tables: Vec::new() }
+    }
+}
+
+/// For each native lock, the freeze that has it and has not ended.
+fn freezes_in(report: &LockReport) -> Vec<Option<&Participant>> {
+    let stands = |lock: &&Participant| lock.freeze.is_some_and(|freeze| !freeze.has_ended);
+    let natives = report.snapshot.native.iter();
+    natives.map(|holder| report.find(holder.as_ref()?.id()?).filter(stands)).collect()
 }

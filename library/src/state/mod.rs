@@ -9,6 +9,7 @@ mod push;
 mod rescue;
 mod rollback;
 mod take_over;
+mod thaw;
 mod versions;
 
 use std::fmt;
@@ -24,7 +25,7 @@ use tflatch_store::{
 pub use self::digest::Digests;
 pub use self::freeze::Frozen;
 pub use self::lifecycle::Deletion;
-pub(crate) use self::other_tables::{rules_out_a_table, table_in};
+pub(crate) use self::other_tables::{may_hide_locks, table_in};
 pub use self::push::Overwrite;
 pub use self::rescue::{Remaining, Rescue, RunWatch};
 pub use self::rollback::Rollback;

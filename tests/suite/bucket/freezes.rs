@@ -266,11 +266,9 @@ async fn a_terragrunt_tree_is_frozen_from_outside(tool: Tool) {
 }
 
 async fn one_that_would_stop_nobody_is_refused((): ()) {
-    // Its runs have never used this table.
-    let tabled = s3::fixture(Locks::Table).await;
-    tabled.raw.put_state("default", EMPTY).await;
     for (fixture, why) in [
-        (tabled, "does not lock it there"),
+        // Its runs have never used this table.
+        (s3::fixture(Locks::Table).await, "may not lock it there"),
         (s3::fixture(Locks::Neither).await, "ask for no locking"),
         (local::fixture().await, "no lock that outlasts"),
     ] {
@@ -308,16 +306,11 @@ async fn a_thaw_leaves_no_half_of_a_freeze((): ()) {
     existing(&fixture).await.freeze(None, &at_once().reason("why")).await.unwrap();
     let on_call = OnCall::without(&fixture, &["dynamodb_table", "use_lockfile"]).await;
     let both = "--backend-config use_lockfile=true --backend-config dynamodb_table=tflatch-tests";
-    for (line, advice) in
-        [("thaw", "last written with"), ("thaw --backend-config dynamodb_table=", both)]
-    {
-        assert_mentions(on_call.on_state(line).output().await.exits(1), &[advice]);
-    }
     let only_table = fixture.config().set("use_lockfile", false);
     let only_table = tflatch::open(&only_table).await.unwrap().state("default").unwrap();
     assert_mentions(only_table.thaw().await.unwrap_err(), &[both]);
     assert_eq!(fixture.raw.native_locks("default").await.len(), 2);
-    on_call.on_prefix("thaw --force").output().await.succeeds();
+    on_call.on_state("thaw").output().await.succeeds();
     fixture.assert_unlocked("default").await;
 }
 

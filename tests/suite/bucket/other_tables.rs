@@ -1,24 +1,30 @@
 //! States that lock in another table than the one that goes with their address, if any does.
 
 use serde_json::{Value, json};
-use tflatch::{ErrorKind, State};
+use tflatch::{ErrorKind, PlanGuard, State};
 use tflatch_tests::fixtures::s3::{self, Service};
-use tflatch_tests::{Cloud, FaultProxy, Fixture, Launch, Locks, assert_mentions, response};
+use tflatch_tests::{
+    Cloud, FaultProxy, Fixture, Launch, Locks, Project, Tool, assert_mentions, response,
+};
 
-use super::{OnCall, addresses_in, unit_setting};
+use super::{OnCall, addresses_in, unit, unit_setting};
 use crate::commands::state::state_with;
 use crate::conformance::{EMPTY, at_once, store};
+use crate::interop::APPLY;
 
 trials! {
+    with_each_tool: [a_block_that_has_moved_since_the_last_write_is_frozen],
     once: [
         no_command_locks_without_the_table_that_has_the_digest,
         a_role_that_may_not_look_must_say_that_there_is_none,
-        a_run_for_each_table_freezes_a_prefix_and_one_thaws_it,
+        an_outdated_digest_does_not_excuse_a_failed_search,
+        one_run_freezes_a_prefix_in_all_tables_and_one_thaws_it,
         a_table_that_a_state_has_left_does_not_count,
         a_digest_counts_although_the_etag_is_no_md5,
+        a_table_that_is_closed_to_writes_does_not_keep_the_others_open,
         a_thaw_finds_a_second_freeze_in_another_table,
-        naming_the_table_finishes_a_freeze_that_began_without,
-        a_freeze_of_only_the_lock_file_does_not_pass_for_one_of_both,
+        a_thaw_that_cannot_search_says_so,
+        a_freeze_of_one_lock_is_given_the_other,
         a_lock_in_the_named_table_is_freed_wherever_the_digest_is,
     ],
 }
@@ -69,6 +75,34 @@ async fn is_frozen(state: &State) -> bool {
     state.locks().await.unwrap().freeze().is_some()
 }
 
+async fn is_free(state: &State) -> bool {
+    state.locks().await.unwrap().is_free()
+}
+
+/// Its digest is still in the usual table, and only the person knows of the second.
+async fn a_block_that_has_moved_since_the_last_write_is_frozen(tool: Tool) {
+    let [usual, second] = tables().await;
+    let mut project = Project::init(s3::fixture(Locks::Table).await, tool).await;
+    project.unwrapped(APPLY).output().await.succeeds();
+    let colleague = project.fixture.state("default").await;
+    for (table, has_file) in [(Some(&second), false), (Some(&second), true), (None, true)] {
+        project.fixture.settings.insert("dynamodb_table".into(), json!(table));
+        project.fixture.settings.insert("use_lockfile".into(), has_file.into());
+        project.write_backend();
+        project.unwrapped("init -reconfigure").output().await.succeeds();
+        let on_call = OnCall::new(&project.fixture).await;
+        for freeze in [on_call.on_state(FREEZE_ALL), on_call.on_prefix(FREEZE_ALL)] {
+            let frozen = freeze.output().await.succeeds();
+            assert_mentions(&frozen.stdout, &[&format!("That includes the table {usual},")]);
+            assert_mentions(project.unwrapped(APPLY).output().await.exits(1), &["tflatch-freeze"]);
+            assert!(is_frozen(&colleague).await);
+            on_call.paste(&frozen.stderr, ", run: ", "yes\n").await.succeeds();
+            assert!(is_free(&colleague).await);
+            project.fixture.assert_unlocked("default").await;
+        }
+    }
+}
+
 /// Terraform would not see the lock, and refuses a state that does not match its digest.
 async fn no_command_locks_without_the_table_that_has_the_digest((): ()) {
     let (fixture, _proxy) = FaultProxy::with_versions(Cloud::S3(Locks::Both)).await;
@@ -80,6 +114,7 @@ async fn no_command_locks_without_the_table_that_has_the_digest((): ()) {
     let history = on_call.on_state("state history --json").output().await.succeeds().json();
     let rollback =
         format!("state rollback --force {}", history["versions"][1]["id"].as_str().unwrap());
+    fixture.script("bin/tflatch-probe", "exit 0");
     for line in [
         "state push -",
         &rollback,
@@ -87,11 +122,11 @@ async fn no_command_locks_without_the_table_that_has_the_digest((): ()) {
         "workspace delete --force default",
         "serve",
         "lock --reason why",
-        "freeze --reason why",
-        "thaw",
+        "probe",
         "force-unlock --all --force",
     ] {
-        for launch in [on_call.on_state(line), naming(on_call.on_state(line), &second)] {
+        for line in [line, &format!("--backend-config dynamodb_table={second} {line}")] {
+            let launch = on_call.on_state(line).env("PATH", fixture.directory().join("bin"));
             let refusal = launch.fed(&next).await.exits(1).stderr;
             assert_mentions(refusal, &["last written with", &format!("dynamodb_table={usual} ")]);
         }
@@ -103,7 +138,7 @@ async fn no_command_locks_without_the_table_that_has_the_digest((): ()) {
     let address: tflatch::Address = state.address().parse().unwrap();
     let config = address.locate(fixture.config().set("dynamodb_table", second));
     let misnamed = tflatch::open(&config).await.unwrap().state("default").unwrap();
-    let refusal = misnamed.freeze(None, &at_once().reason("why")).await.unwrap_err();
+    let refusal = misnamed.confirm_no_table_is_left_out().await.unwrap_err();
     assert_eq!(refusal.kind(), ErrorKind::Conflict);
 }
 
@@ -113,7 +148,7 @@ async fn a_role_that_may_not_look_must_say_that_there_is_none((): ()) {
     let in_table = unit_in(&fixture, "a", Some(&usual)).await;
     let in_bucket = unit_in(&fixture, "b", None).await;
     let on_call = OnCall::without(&fixture, &["dynamodb_table"]).await;
-    proxy.deny(|call| call.header("x-amz-target").is_some_and(|it| it.ends_with("ListTables")));
+    proxy.deny(|call| call.is_table_action("ListTables"));
     let push = |address: &str| on_call.at(address, "state push --force -");
     for line in ["state push -", "lock --reason why", "freeze --reason why"] {
         let refusal = on_call.at(&in_bucket.address(), line).fed(EMPTY).await.exits(1).stderr;
@@ -136,7 +171,23 @@ async fn a_role_that_may_not_look_must_say_that_there_is_none((): ()) {
     assert_mentions(thawed.stdout, &["3 of 3 states thawed"]);
 }
 
-async fn a_run_for_each_table_freezes_a_prefix_and_one_thaws_it((): ()) {
+/// The state has been written with the second table since.
+async fn an_outdated_digest_does_not_excuse_a_failed_search((): ()) {
+    let (fixture, proxy) = FaultProxy::start(Cloud::S3(Locks::Both)).await;
+    let ([usual, second], on_call) = (tables().await, OnCall::new(&fixture).await);
+    unit_in(&fixture, "a", Some(&usual)).await;
+    let moved = unit_of(&fixture, "a", Some(&second)).await;
+    store(&moved, state_with(2, "a", "moved").as_bytes()).await;
+    proxy.deny(|call| call.is_table_action("ListTables"));
+    assert_only_fails_for(on_call.on_prefix(FREEZE_ALL), &moved, "cannot tell whether").await;
+    for line in [FREEZE_ALL, "lock --reason why", "state push --force -"] {
+        let refusal = on_call.at(&moved.address(), line).fed(EMPTY).await.exits(1).stderr;
+        assert_mentions(refusal, &["cannot tell whether", "state repair-digest"]);
+    }
+    on_call.at(&moved.address(), "state repair-digest --force").output().await.succeeds();
+}
+
+async fn one_run_freezes_a_prefix_in_all_tables_and_one_thaws_it((): ()) {
     let (fixture, proxy) = FaultProxy::start(Cloud::S3(Locks::Both)).await;
     let ([usual, second], on_call) = (tables().await, OnCall::new(&fixture).await);
     let states = [
@@ -145,24 +196,23 @@ async fn a_run_for_each_table_freezes_a_prefix_and_one_thaws_it((): ()) {
         unit_in(&fixture, "c", Some(&second)).await,
     ];
     let without = OnCall::without(&fixture, &["dynamodb_table"]).await;
-    let advice = format!("dynamodb_table={second}");
-    for may_scan in [true, false] {
+    for (may_scan, thawing) in [(true, &without), (true, &on_call), (false, &without)] {
         if !may_scan {
-            proxy.deny(|call| call.header("x-amz-target").is_some_and(|it| it.ends_with("Scan")));
+            proxy.deny(|call| call.is_table_action("Scan"));
         }
-        assert_only_fails_for(on_call.on_prefix(FREEZE_ALL), &states[2], &advice).await;
-        assert!(!is_frozen(&states[2]).await);
-        naming(on_call.on_prefix(FREEZE_ALL), &second).output().await.succeeds();
+        let frozen = on_call.on_prefix(FREEZE_ALL).output().await.succeeds();
+        assert_mentions(frozen.stdout, &[&format!("table {second},"), "3 of 3 states frozen"]);
         for state in &states {
             assert_mentions(state.lock_exclusive(&at_once()).await.unwrap_err(), &["frozen"]);
         }
+        let again = on_call.on_prefix(FREEZE_ALL).output().await.succeeds();
+        assert_eq!(again.stdout.matches("already frozen").count(), 3);
         let listed = on_call.on_prefix("locks --json").output().await.succeeds().json();
         assert_eq!(addresses_in(&listed["workspaces"]), states.each_ref().map(State::address));
-        let thawed = without.on_prefix("thaw --force").output().await.succeeds();
+        let thawed = thawing.on_prefix("thaw --force").output().await.succeeds();
         assert_mentions(thawed.stdout, &["3 of 3 states thawed"]);
-        for state in &states {
-            assert!(state.locks().await.unwrap().is_free());
-        }
+        let listed = on_call.on_prefix("locks").output().await.succeeds();
+        assert_mentions(listed.stdout, &["Nothing is locked"]);
     }
 }
 
@@ -176,19 +226,12 @@ async fn a_table_that_a_state_has_left_does_not_count((): ()) {
         moved.push(state);
     }
     let on_call = OnCall::without(&fixture, &["use_lockfile"]).await;
-    let [(_, first), (_, other)] = &failures(on_call.on_prefix(FREEZE_ALL)).await[..] else {
-        panic!("both should fail")
-    };
-    assert_mentions(first, &["out of date, so Terraform does not lock it there"]);
-    assert_mentions(other, &[&format!("dynamodb_table={second}")]);
-
-    let on_call = OnCall::without(&fixture, &["use_lockfile", "dynamodb_table"]).await;
-    let freeze = || on_call.on_prefix(FREEZE_ALL).args("--backend-config use_lockfile=true");
-    for launch in [freeze(), naming(freeze(), ""), naming(freeze(), &usual)] {
-        assert_only_fails_for(launch, &moved[1], &format!("dynamodb_table={second}")).await;
-    }
-    naming(freeze(), &second).output().await.succeeds();
-    assert!(is_frozen(&moved[0]).await && is_frozen(&moved[1]).await);
+    let doubt = "out of date, so Terraform may not lock it there";
+    assert_only_fails_for(on_call.on_prefix(FREEZE_ALL), &moved[0], doubt).await;
+    assert!(is_frozen(&moved[1]).await);
+    let with_both = on_call.on_prefix(FREEZE_ALL).args("--backend-config use_lockfile=true");
+    with_both.output().await.succeeds();
+    assert!(is_frozen(&moved[0]).await);
 }
 
 /// As under a KMS key, or after an upload in parts.
@@ -205,46 +248,68 @@ async fn a_digest_counts_although_the_etag_is_no_md5((): ()) {
         };
         (call.method() == "HEAD" && call.is_about("app.tfstate")).then(head)
     });
-    assert_only_fails_for(on_call.on_prefix(FREEZE_ALL), &state, "last written with").await;
-    let freeze = naming(on_call.on_prefix(FREEZE_ALL), &usual);
-    freeze.args("--backend-config use_lockfile=false").output().await.succeeds();
-    assert!(is_frozen(&state).await);
+    let only_table = naming(on_call.on_prefix(FREEZE_ALL), &usual);
+    for freeze in
+        [on_call.on_prefix(FREEZE_ALL), only_table.args("--backend-config use_lockfile=false")]
+    {
+        freeze.output().await.succeeds();
+        assert!(is_frozen(&state).await);
+        on_call.on_prefix("thaw --force").output().await.succeeds();
+    }
+}
+
+async fn a_table_that_is_closed_to_writes_does_not_keep_the_others_open((): ()) {
+    let (fixture, proxy) = FaultProxy::start(Cloud::S3(Locks::Both)).await;
+    let ([usual, second], on_call) = (tables().await, OnCall::new(&fixture).await);
+    let state = unit_in(&fixture, "a", Some(&second)).await;
+    proxy.deny(move |call| call.is_write() && call.is_for_table() && call.body_has(&second));
+    assert_only_fails_for(on_call.on_prefix(FREEZE_ALL), &state, "only some of its locks").await;
+    for table in [None, Some(usual.as_str())] {
+        assert!(is_frozen(&unit_of(&fixture, "a", table).await).await);
+    }
 }
 
 async fn a_thaw_finds_a_second_freeze_in_another_table((): ()) {
     let (fixture, [_, second]) = (s3::fixture(Locks::Both).await, tables().await);
     let views = [unit_in(&fixture, "a", Some(&second)).await, unit_of(&fixture, "a", None).await];
-    for state in &views {
-        state.freeze(None, &at_once().reason("why")).await.unwrap();
-    }
     let on_call = OnCall::new(&fixture).await;
-    let refusal = on_call.at(&views[0].address(), "thaw").output().await.exits(1);
-    assert_mentions(refusal.stderr, &[&format!("dynamodb_table={second}")]);
-    on_call.on_prefix("thaw --force").output().await.succeeds();
-    assert!(!is_frozen(&views[0]).await && !is_frozen(&views[1]).await);
-}
-
-async fn naming_the_table_finishes_a_freeze_that_began_without((): ()) {
-    let (fixture, [usual, _]) = (s3::fixture(Locks::Both).await, tables().await);
-    let states = [unit_in(&fixture, "a", None).await, unit_in(&fixture, "b", Some(&usual)).await];
-    let on_call = OnCall::without(&fixture, &["dynamodb_table"]).await;
-    assert_only_fails_for(on_call.on_prefix(FREEZE_ALL), &states[1], "last written with").await;
-    let frozen = naming(on_call.on_prefix(FREEZE_ALL), &usual).output().await.succeeds();
-    assert_mentions(frozen.stdout, &["already frozen", "2 of 2 states frozen"]);
-    naming(on_call.on_prefix("thaw --force"), &usual).output().await.succeeds();
-    for state in &states {
-        assert!(state.locks().await.unwrap().is_free());
+    for thaw in [on_call.at(&views[0].address(), "thaw"), on_call.on_prefix("thaw --force")] {
+        for state in &views {
+            state.freeze(None, &at_once().reason("why")).await.unwrap();
+        }
+        thaw.output().await.succeeds();
+        assert!(is_free(&views[0]).await && is_free(&views[1]).await);
     }
 }
 
-async fn a_freeze_of_only_the_lock_file_does_not_pass_for_one_of_both((): ()) {
+async fn a_thaw_that_cannot_search_says_so((): ()) {
+    let (fixture, proxy) = FaultProxy::start(Cloud::S3(Locks::Both)).await;
+    let ([usual, _], on_call) = (tables().await, OnCall::new(&fixture).await);
+    let state = unit_in(&fixture, "a", Some(&usual)).await;
+    state.freeze(None, &at_once().reason("why")).await.unwrap();
+    proxy.intercept(|call| {
+        call.is_table_action("ListTables").then(|| call.error(500, "InternalServerError"))
+    });
+    let doubt = on_call.at(&state.address(), "thaw").output().await.exits(1).stderr;
+    assert_mentions(doubt, &["cannot tell whether", "is still frozen"]);
+    assert!(is_free(&state).await);
+}
+
+async fn a_freeze_of_one_lock_is_given_the_other((): ()) {
     let (fixture, [usual, _]) = (s3::fixture(Locks::Both).await, tables().await);
-    let (state, on_call) =
-        (unit_in(&fixture, "a", Some(&usual)).await, OnCall::new(&fixture).await);
-    let refusal = naming(on_call.at(&state.address(), FREEZE_ALL), "").output().await.exits(1);
-    assert_mentions(refusal.stderr, &["last written with"]);
-    unit_of(&fixture, "a", None).await.freeze(None, &at_once().reason("why")).await.unwrap();
-    assert_only_fails_for(on_call.on_prefix(FREEZE_ALL), &state, "only one of its two locks").await;
+    let views = [unit_in(&fixture, "a", Some(&usual)).await, unit_of(&fixture, "a", None).await];
+    let (on_call, with_both) = (OnCall::new(&fixture).await, unit(&fixture, "a").await);
+    for first in &views {
+        first.freeze(None, &at_once().reason("why")).await.unwrap();
+        assert_mentions(on_call.on_prefix(FREEZE_ALL).output().await.succeeds().stdout, &["Froze"]);
+        assert!(is_frozen(&views[0]).await && is_frozen(&views[1]).await);
+        let PlanGuard::Optimistic(read) = with_both.lock_for_plan(&at_once()).await.unwrap() else {
+            panic!("a plan got the lock of a frozen state")
+        };
+        read.validate().await.unwrap();
+        with_both.thaw().await.unwrap().unwrap();
+        assert!(is_free(&with_both).await);
+    }
 }
 
 /// The state has moved to the second table, and has not been written since.
@@ -255,5 +320,5 @@ async fn a_lock_in_the_named_table_is_freed_wherever_the_digest_is((): ()) {
     let state = fixture.state("default").await;
     state.lock_exclusive(&at_once()).await.unwrap().leave_locked().await.unwrap();
     OnCall::new(&fixture).await.on_state("force-unlock --all --force").output().await.succeeds();
-    assert!(state.locks().await.unwrap().is_free());
+    assert!(is_free(&state).await);
 }

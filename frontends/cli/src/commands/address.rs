@@ -15,7 +15,9 @@ pub(super) enum Access {
     Finds,
     /// It takes them, which excludes only those who take the same.
     Takes,
-    /// It takes them for a freeze, which checks by itself that no table is left out.
+    /// It takes them to mend a digest, which cannot show that its table is in use.
+    Repairs,
+    /// It takes them for a freeze, which finds by itself any table that is left out.
     Freezes,
 }
 
@@ -40,6 +42,10 @@ pub(super) async fn require_state(address: Option<&Address>, state: &State) -> R
     }
 }
 
+pub(super) fn is_given(config: &BackendConfig, name: &str) -> bool {
+    config.attributes().get(name).is_some_and(|it| !it.is_null() && it != "")
+}
+
 /// An s3 address does not say how its state is locked.
 pub(super) fn settings(
     address: &Address,
@@ -49,10 +55,9 @@ pub(super) fn settings(
     let Common { backend_config, secrets_from, .. } = common;
     let variable = |name: &str| std::env::var_os(name);
     let config = tflatch_workdir::settings_at(address, backend_config, secrets_from, variable)?;
-    let is_given = |name| config.attributes().get(name).is_some_and(|it| !it.is_null() && it != "");
-    match (is_given("use_lockfile"), is_given("dynamodb_table"), access) {
+    match (is_given(&config, "use_lockfile"), is_given(&config, "dynamodb_table"), access) {
         _ if address.kind() != "s3" => Ok(config),
-        (false, false, Access::Takes | Access::Freezes) => {
+        (false, false, Access::Takes | Access::Repairs | Access::Freezes) => {
             Err(invalid(format!("cannot tell how to lock {address}"))
                 .because("a lock excludes only the runs that take the same one")
                 .with_hint(
@@ -73,7 +78,7 @@ pub(super) fn settings(
         // A digest shows only how a state was last written.
         (has_file, has_table, Access::Freezes) if has_file != has_table => {
             let (lock, setting) = match has_file {
-                true => ("in DynamoDB", "dynamodb_table=NAME"),
+                true => ("in a table that it has not yet written with", "dynamodb_table=NAME"),
                 false => ("by the lock file", "use_lockfile=true"),
             };
             stderr::note(format_args!(

@@ -82,8 +82,11 @@ impl Context {
 
     pub(super) async fn backend(&self, access: Access) -> Result<Box<dyn Backend>> {
         let backend = open(&self.config(access).await?).await?;
-        if access == Access::Takes {
-            self.confirm_table(backend.as_ref()).await?;
+        if matches!(access, Access::Takes | Access::Repairs)
+            && let Err(error) = self.confirm_table(backend.as_ref()).await
+            && (access == Access::Takes || error.kind() == ErrorKind::Conflict)
+        {
+            return Err(error);
         }
         Ok(backend)
     }

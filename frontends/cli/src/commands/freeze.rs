@@ -20,16 +20,19 @@ struct Outcome {
     address: String,
     /// The freeze that it has, or had until now, and whether this run has changed that.
     result: Result<(Option<Participant>, bool)>,
+    /// The tables that were not named, and in which it is frozen too.
+    other_tables: Vec<String>,
 }
 
 impl Outcome {
     fn new(state: &State, result: Result<(Option<Participant>, bool)>) -> Self {
         let result = result.map_err(|error| state.command_line().complete_hint(error));
-        Self { address: state.address(), result }
+        Self { address: state.address(), result, other_tables: Vec::new() }
     }
 
     fn of_freeze(state: &State, result: Result<Frozen>) -> Self {
-        Self::new(state, result.map(|frozen| (Some(frozen.lock), frozen.is_new)))
+        let other_tables = result.iter().flat_map(|it| it.other_tables.clone()).collect();
+        Self { other_tables, ..Self::new(state, result.map(|it| (Some(it.lock), it.is_new))) }
     }
 
     fn of_thaw(state: &State, result: Result<Option<Participant>>) -> Self {
@@ -145,8 +148,11 @@ fn report(
         Change::Thaw => "thawed",
     };
     let (mut lines, mut failures) = (Vec::new(), Vec::new());
-    for Outcome { address, result } in outcomes {
+    for Outcome { address, result, other_tables } in outcomes {
         let address = escape(address);
+        let too =
+            |table| format!(" That includes the table {table}, with which it was last written.");
+        let too: String = other_tables.iter().map(|table| too(escape(table))).collect();
         match (result, change) {
             (Err(error), _) => {
                 failures.push(format!("{BAD}Not {done}:{BAD:#} {address}\n  {error}"))
@@ -157,10 +163,10 @@ fn report(
                 lines.push(format!("Thawed {address}, which {who} had frozen (\"{reason}\")."));
             }
             (Ok((Some(lock), true)), _) => {
-                lines.extend(lock.freeze.map(|freeze| format!("Froze {address} {freeze}.")));
+                lines.extend(lock.freeze.map(|freeze| format!("Froze {address} {freeze}.{too}")));
             }
             (Ok((Some(lock), false)), _) => {
-                lines.push(format!("{address} was already frozen by {lock}."))
+                lines.push(format!("{address} was already frozen by {lock}.{too}"))
             }
         }
     }
@@ -179,7 +185,7 @@ fn report(
         None => {}
     }
 
-    let state = |Outcome { address, result }: &Outcome| {
+    let state = |Outcome { address, result, .. }: &Outcome| {
         let (lock, has_changed) = result.clone().unwrap_or_default();
         let error = result.as_ref().err().map(error_json);
         json!({ "state": address, "changed": has_changed, "lock": lock, "error": error })

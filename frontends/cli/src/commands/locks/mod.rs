@@ -10,7 +10,7 @@ use futures::{StreamExt, stream};
 use tflatch::{Address, Backend, Error, ErrorKind, Prefix, Result, State};
 
 use self::view::{Extent, View, Workspace};
-use super::address::require_state;
+use super::address::{is_given, require_state};
 use super::context::state_in;
 use super::{Access, Context, Place};
 use crate::arguments::Locks;
@@ -25,7 +25,7 @@ const WATCH_MANY_INTERVAL: Duration = Duration::from_secs(5);
 
 /// What is looked at.
 enum Scope<'a> {
-    State(State),
+    State { state: State, has_table: bool },
     Served(Box<ServedState>),
     Workspaces(Box<dyn Backend>),
     Prefix(&'a Address, Prefix),
@@ -34,24 +34,20 @@ enum Scope<'a> {
 pub(super) async fn run(context: &Context, arguments: &Locks) -> Result<ExitCode> {
     let (scope, mut started) = (Scope::open(context, arguments.all).await?, Instant::now());
     let mut view = scope.read().await?;
-    // Otherwise a misspelt name would simply show as "not locked".
-    if let Scope::State(state) = &scope
+    if let (Scope::State { state, has_table }, [Workspace { report: Ok(report), .. }]) =
+        (&scope, &view.workspaces[..])
         && view.is_free()
-        && let Err(error) = require_state(context.address.as_ref(), state).await
-        && error.kind() == ErrorKind::NotFound
     {
-        if context.address.is_some() {
-            return Err(error);
+        // Otherwise a misspelt name would simply show as "not locked".
+        match require_state(context.address.as_ref(), state).await {
+            Err(error) if error.kind() != ErrorKind::NotFound => {}
+            Err(error) if context.address.is_none() => stderr::warning(error),
+            outcome => outcome?,
         }
-        stderr::warning(error);
-    }
-    // So would a state in another table. If none is named, a note has said so.
-    if let Scope::State(state) = &scope
-        && view.is_free()
-        && context.address.as_ref().is_some_and(|address| address.kind() == "s3")
-        && state.ledger_address().is_some_and(|ledger| !ledger.starts_with("s3://"))
-    {
-        state.confirm_report_is_whole(&state.locks().await?).await?;
+        // So would a state in another table. If none is named, a note has said so.
+        if *has_table {
+            state.confirm_report_is_whole(report).await?;
+        }
     }
     view.warnings.iter().for_each(stderr::warning);
 
@@ -75,7 +71,7 @@ pub(super) async fn run(context: &Context, arguments: &Locks) -> Result<ExitCode
             shown = situation;
         }
         tokio::time::sleep(match scope {
-            Scope::State(_) | Scope::Served(_) => WATCH_INTERVAL,
+            Scope::State { .. } | Scope::Served(_) => WATCH_INTERVAL,
             _ => WATCH_MANY_INTERVAL.max(started.elapsed()),
         })
         .await;
@@ -90,10 +86,12 @@ impl<'a> Scope<'a> {
         if let Some((address, prefix)) = context.prefix(Access::Finds).await? {
             return Ok(Self::Prefix(address, prefix));
         }
-        match (context.place(&context.config_to_show(Access::Finds).await?).await?, is_all) {
+        let config = context.config_to_show(Access::Finds).await?;
+        match (context.place(&config).await?, is_all) {
             (Place::Store(backend), true) => Ok(Self::Workspaces(backend)),
             (Place::Store(backend), false) => {
-                state_in(backend.as_ref(), &context.workspace()?).map(Self::State)
+                let state = state_in(backend.as_ref(), &context.workspace()?)?;
+                Ok(Self::State { state, has_table: is_given(&config, "dynamodb_table") })
             }
             (Place::Server(served), false) => Ok(Self::Served(served)),
             (Place::Server(_), true) => {
@@ -106,7 +104,7 @@ impl<'a> Scope<'a> {
 
     async fn read(&self) -> Result<View> {
         match self {
-            Self::State(state) => {
+            Self::State { state, .. } => {
                 Ok(View::new(vec![Workspace::of(state, Ok(state.locks().await?))], Extent::One))
             }
             Self::Served(served) => {

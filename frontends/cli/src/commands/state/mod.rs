@@ -111,7 +111,7 @@ async fn confirm_ended(state: &tflatch::State, id: &LockId, force: bool) -> Resu
 }
 
 async fn repair_digest(context: &Context, force: bool) -> Result<()> {
-    let state = context.state(Access::Takes).await?;
+    let state = context.state(Access::Repairs).await?;
     let digests = state.digests().await?;
     // A digest without a state is one of the things that it repairs.
     if digests.as_ref().is_none_or(|digests| digests.recorded.is_none()) {
