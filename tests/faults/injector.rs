@@ -60,6 +60,7 @@ pub struct Injector {
     history: Arc<History>,
     random: Mutex<Rng>,
     is_faulty: AtomicBool,
+    throttles: AtomicBool,
     /// Set for a store that ignores conditions on a delete.
     blind_deletes: Option<BlindDeletes>,
     connections: reqwest::Client,
@@ -75,6 +76,7 @@ impl Injector {
             history,
             random: Mutex::new(Rng::with_seed(seed)),
             is_faulty: AtomicBool::new(false),
+            throttles: AtomicBool::new(false),
             blind_deletes: deletes_blindly.then(BlindDeletes::default),
             connections: pooled_client(),
             arrivals: AtomicU64::new(0),
@@ -84,6 +86,11 @@ impl Injector {
 
     pub fn set_faulty(&self, is_faulty: bool) {
         self.is_faulty.store(is_faulty, Ordering::SeqCst);
+    }
+
+    /// Until then, the other faults come without this one.
+    pub fn begin_throttling(&self) {
+        self.throttles.store(true, Ordering::SeqCst);
     }
 
     /// Waits until no request that has arrived so far can still land.
@@ -149,6 +156,8 @@ impl Injector {
         };
         let strikes = self.is_faulty.load(Ordering::SeqCst) && random.u32(..100) < percent;
         let fault = strikes.then(|| *random.choice(self.faults_for(request)).unwrap());
+        let fault = fault
+            .filter(|fault| *fault != Fault::Throttle || self.throttles.load(Ordering::SeqCst));
         if let Some(fault) = fault {
             self.history.record(Event::Injected(fault, describe(request)));
         }

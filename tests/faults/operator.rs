@@ -1,12 +1,14 @@
 //! The harness as the person who clears up after a killed writer, and who looks last.
 
+use std::time::Instant;
+
 use md5::{Digest, Md5};
 use serde_json::Value;
 use tflatch_tests::Locks;
 use tflatch_tests::fixtures::s3::Store;
 
 use crate::history::{Event, RunId};
-use crate::stage::{BEYOND_A_LEASE, Stage, WORKSPACE};
+use crate::stage::{BEYOND_A_LEASE, STUCK, Stage, WORKSPACE};
 use crate::stamp::Stamp;
 
 /// A force-unlock meets faults too, and may give up.
@@ -62,7 +64,16 @@ async fn repair_digest(stage: &Stage, run: RunId) {
 pub async fn close_down(stage: &Stage) {
     stage.injector.set_faulty(false);
     stage.injector.drain().await;
-    let last = stage.tflatch("exec --exclusive --lock-timeout 1m -- true").output().await;
+    let (run, deadline) = ("exec --exclusive --lock-timeout 1m -- true", Instant::now() + STUCK);
+    let last = loop {
+        let last = stage.tflatch(run).output().await;
+        if last.status.success()
+            || !last.stderr.contains("place 1 in the queue")
+            || Instant::now() > deadline
+        {
+            break last;
+        }
+    };
 
     let mut leftovers = stage.fixture.raw.native_locks(WORKSPACE).await;
     let ledger =

@@ -17,6 +17,9 @@ use crate::stamp::Stamp;
 pub const LEASE: Duration = Duration::from_secs(2);
 /// By then a silent client has expired, and whoever wrongly takes its place has had time to.
 pub const BEYOND_A_LEASE: Duration = LEASE.saturating_add(Duration::from_secs(1));
+/// A lock that stays shut this long is stuck. Once a table has throttled, a dead client's lease may be
+/// extended to five minutes.
+pub const STUCK: Duration = Duration::from_secs(6 * 60);
 pub const WORKSPACE: &str = "default";
 
 /// Planning waits for the gate, which then says what to write.

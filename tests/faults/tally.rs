@@ -17,7 +17,7 @@ pub struct Tally {
     entered: Counts<Client>,
     succeeded: Counts<Client>,
     expired: Counts<Client>,
-    expired_beside_a_writer: usize,
+    pub expired_beside_a_writer: usize,
     void: Counts<Client>,
     gave_up: Counts<Client>,
     /// Why runs other than Terraform's gave up. Unlike those, they queue, so it is worth a look.

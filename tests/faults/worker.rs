@@ -15,20 +15,18 @@ use serde_json::{Value, json};
 use tflatch::{
     BackendConfig, Error, ErrorKind, LockOptions, PlanGuard, Result, State, StateReader, Version,
 };
-use tflatch_tests::{Launch, TIMEOUT, eventually};
+use tflatch_tests::{Launch, TIMEOUT};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines, Stdin};
 use tokio::process::{Child, ChildStdout};
 
 use crate::history::{Client, Event, Outcome, RunId};
 use crate::operator;
-use crate::stage::{Stage, WORKSPACE};
+use crate::stage::{STUCK, Stage, WORKSPACE};
 use crate::stamp::Stamp;
 use crate::workload::{self, Disruption, Job, Phase};
 
 /// Makes the test binary a worker. The backend follows it.
 pub const FLAG: &str = "--worker";
-/// A lock that stays shut this long is stuck.
-const LOCK_TIMEOUT: Duration = Duration::from_secs(TIMEOUT.as_secs() * 3 / 4);
 
 /// The harness's end. The process is killed when this is dropped.
 pub struct Worker<'a> {
@@ -114,8 +112,8 @@ impl<'a> Worker<'a> {
     }
 
     async fn answer(&mut self) -> String {
-        let line = eventually("a worker answers", self.answers.next_line()).await;
-        line.unwrap().expect("a worker ends only when it is killed")
+        let line = tokio::time::timeout(STUCK + TIMEOUT, self.answers.next_line()).await;
+        line.expect("a worker answers").unwrap().expect("a worker ends only when it is killed")
     }
 }
 
@@ -148,7 +146,7 @@ pub async fn serve(backend: &str) {
     while let Some(order) = orders.0.next_line().await.unwrap() {
         let [mode, run, lease] = order.split(' ').collect::<Vec<_>>().try_into().unwrap();
         let (run, lease) = (run.parse().unwrap(), Duration::from_secs(lease.parse().unwrap()));
-        let options = LockOptions::new().timeout(LOCK_TIMEOUT).lease(lease).who(who(run));
+        let options = LockOptions::new().timeout(STUCK).lease(lease).who(who(run));
         let verdict = match mode {
             "exclusive" => add_one(&state, &options, &mut orders, run).await,
             _ => read(&state, mode, &options, &mut orders).await,

@@ -2,6 +2,9 @@
 //!
 //! Three workers and one series of commands go side by side. Each first does the jobs that every
 //! run must include, then random ones until nothing is missing.
+//!
+//! Throttling begins after the last of the scripted signals. One throttled request extends every lease in the
+//! ledger, to over a minute in a table, so that a reader which is stopped would no longer expire in time.
 
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
@@ -110,20 +113,40 @@ pub async fn play(stage: &Stage, seed: u64, target: usize) -> Vec<String> {
         vec![disrupted(Client::LibraryWriter, SIGSTOP), disrupted(Client::LibraryReader, SIGKILL)],
         vec![disrupted(Client::LibraryOptimist, SIGSTOP)],
     ];
-    let limit = Duration::from_secs(420 + 3 * target as u64);
-    let unfinished_scripts = Cell::new(scripts.len() + 1);
-    let deadline = Instant::now() + limit;
-    let (abandoned, right_of_way, solo) = Default::default();
-    let play = Play { stage, target, deadline, unfinished_scripts, abandoned, right_of_way, solo };
+    let (signalled, plain) = command_scripts(&mut random);
+    let play = Play {
+        stage,
+        target,
+        deadline: Instant::now() + Duration::from_secs(420 + 3 * target as u64),
+        signals_to_come: Cell::new(scripts.iter().flatten().count() + signalled.len()),
+        unfinished_scripts: Cell::new(scripts.len() + 1),
+        abandoned: RefCell::default(),
+        right_of_way: Mutex::default(),
+        solo: RwLock::default(),
+    };
     let workers = join_all(scripts.map(|script| play.worker(script, random.fork())));
-    tokio::join!(workers, play.commands(random));
+    tokio::join!(workers, play.commands([signalled, plain].concat(), random));
     [play.missing(), play.abandoned.take()].concat()
+}
+
+/// A plan that is stopped and an apply that is killed; and every command left alone.
+fn command_scripts(random: &mut Rng) -> (Vec<Job>, Vec<Job>) {
+    let mut tools = Client::TOOLS;
+    random.shuffle(&mut tools);
+    let first = |is_wanted: fn(Client) -> bool| tools.into_iter().find(|c| is_wanted(*c)).unwrap();
+    let signalled = vec![
+        Job::disrupted_holding(first(Client::is_reader), SIGSTOP),
+        Job::disrupted_holding(first(Client::is_apply), SIGKILL),
+    ];
+    (signalled, Client::EXECS.into_iter().chain(tools).map(Job::plain).collect())
 }
 
 struct Play<'a> {
     stage: &'a Stage,
     target: usize,
     deadline: Instant,
+    /// Of those in the scripts.
+    signals_to_come: Cell<usize>,
     unfinished_scripts: Cell<usize>,
     /// The jobs that never ended as intended.
     abandoned: RefCell<Vec<String>>,
@@ -169,15 +192,7 @@ impl Play<'_> {
         }
     }
 
-    async fn commands(&self, mut random: Rng) {
-        let mut tools = Client::TOOLS;
-        random.shuffle(&mut tools);
-        let first = |is_wanted: fn(Client) -> bool| tools.into_iter().find(|c| is_wanted(*c));
-        let mut script = vec![
-            Job::disrupted_holding(first(Client::is_reader).unwrap(), SIGSTOP),
-            Job::disrupted_holding(first(Client::is_apply).unwrap(), SIGKILL),
-        ];
-        script.extend(Client::EXECS.into_iter().chain(tools).map(Job::plain));
+    async fn commands(&self, script: Vec<Job>, mut random: Rng) {
         self.follow(script, async |job| self.run_or_retry(job).await).await;
 
         let acquisitions = || self.stage.history.tally().acquisitions;
@@ -212,15 +227,26 @@ impl Play<'_> {
     /// Repeats each job until it ends as intended.
     async fn follow(&self, script: Vec<Job>, mut run: impl AsyncFnMut(Job) -> Outcome) {
         for job in script {
-            let intended = job.intended_outcome();
             let mut retries = 0..RETRIES;
-            while !self.is_cut_short() && run(job).await != intended {
+            while !self.is_cut_short() && !self.is_as_intended(job, &run(job).await) {
                 if retries.next().is_none() {
+                    let intended = job.intended_outcome();
                     self.abandoned.borrow_mut().push(format!("{intended:?} of {job:?}"));
                 }
             }
+            self.signals_to_come.update(|count| count - usize::from(job.disruption.is_some()));
+            if self.signals_to_come.get() == 0 {
+                self.stage.injector.begin_throttling();
+            }
         }
         self.unfinished_scripts.update(|count| count - 1);
+    }
+
+    /// In a cloud, readers are stopped until a writer has got in beside one of them.
+    fn is_as_intended(&self, job: Job, outcome: &Outcome) -> bool {
+        let has_met_a_writer = self.stage.history.tally().expired_beside_a_writer > 0;
+        *outcome == job.intended_outcome()
+            && (*outcome != Outcome::Expired || has_met_a_writer || self.stage.fixture.is_local())
     }
 
     fn is_cut_short(&self) -> bool {
