@@ -67,7 +67,7 @@ fn main() -> std::process::ExitCode {
     let mut arguments = Arguments::from_args();
     // Most of a case's time goes on waiting for a lease, a retry or an emulator.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    arguments.test_threads.get_or_insert((2 * cores).min(16));
+    arguments.test_threads.get_or_insert((4 * cores).min(16));
     let mut trials = trials();
     // Cases that wait for long are neighbours. Spread among the others, they leave no core idle.
     if !arguments.list {
