@@ -91,15 +91,17 @@ impl S3 {
         format!("{}/{}", self.bucket.name, self.options.layout.state_key(workspace))
     }
 
-    /// An item in a table that these settings do not name. The name may come from a lock's record.
+    /// A table that these settings need not name. The name may come from a lock's record.
+    fn table_named(&self, name: &str) -> Option<Arc<Table>> {
+        let is_name = (3..=255).contains(&name.len())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
+        let open = || Table { client: self.connection.dynamodb(&self.session), name: name.into() };
+        let own = self.table.clone().filter(|own| own.name == name);
+        own.or_else(|| (is_name && self.reaches_dynamodb()).then(|| Arc::new(open())))
+    }
+
     fn item_in(&self, table: &str, id: &str) -> Option<Item> {
-        let is_name = (3..=255).contains(&table.len())
-            && table.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
-        (is_name && self.reaches_dynamodb()).then(|| {
-            let table =
-                Table { client: self.connection.dynamodb(&self.session), name: table.into() };
-            Item { table: Arc::new(table), id: id.to_owned() }
-        })
+        Some(Item { table: self.table_named(table)?, id: id.to_owned() })
     }
 }
 

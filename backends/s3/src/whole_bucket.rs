@@ -42,6 +42,16 @@ impl WholeBucket for S3 {
         self.table.is_some().then_some(self)
     }
 
+    fn with_locks(&self, lock_file: bool, table: Option<&str>) -> Option<Arc<dyn Adapter>> {
+        let mut other = self.clone();
+        other.options.use_lockfile = lock_file;
+        other.table = match table {
+            Some(name) => Some(self.table_named(name)?),
+            None => None,
+        };
+        Some(Arc::new(other))
+    }
+
     async fn with_other_tables(&self) -> Result<Vec<(String, Arc<dyn Adapter>)>> {
         let with = |table: Arc<Table>| {
             (table.name.clone(), Arc::new(Self { table: Some(table), ..self.clone() }) as _)
@@ -103,11 +113,5 @@ impl LockTable for S3 {
 
     fn omitted(&self) -> Arc<dyn Adapter> {
         Arc::new(Self { table: None, ..self.clone() })
-    }
-
-    fn alone(&self) -> Arc<dyn Adapter> {
-        let mut other = self.clone();
-        other.options.use_lockfile = false;
-        Arc::new(other)
     }
 }

@@ -28,6 +28,11 @@ pub trait WholeBucket: Send + Sync {
         None
     }
 
+    /// The same store with just these locks. `None` if it has no such choice, or no way to that table.
+    fn with_locks(&self, _lock_file: bool, _table: Option<&str>) -> Option<Arc<dyn Adapter>> {
+        None
+    }
+
     /// The same store with each other table of locks that the role can read, by that table's name.
     async fn with_other_tables(&self) -> Result<Vec<(String, Arc<dyn Adapter>)>> {
         Ok(Vec::new())
@@ -45,9 +50,6 @@ pub trait LockTable: Send + Sync {
 
     /// The same store, as clients without the table use it.
     fn omitted(&self) -> Arc<dyn Adapter>;
-
-    /// The same store, as clients with no other lock use it.
-    fn alone(&self) -> Arc<dyn Adapter>;
 }
 
 /// Part of a listing or a scan.

@@ -37,7 +37,7 @@ impl fmt::Display for Freeze {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.until {
             _ if self.has_ended => {
-                f.write_str("until the next wrapped plan or apply, as it has ended")
+                f.write_str("until a thaw or a wrapped run that takes this lock, as it has ended")
             }
             Some(until) => write!(f, "until {}", until.strftime("%Y-%m-%d %H:%M:%S UTC")),
             None => f.write_str("until it is thawed"),

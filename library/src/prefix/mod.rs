@@ -109,10 +109,17 @@ impl Prefix {
         Ok(scan)
     }
 
-    /// Like [`locks`](Self::locks), but only the states that have a freeze or could not be read, and in all
-    /// tables even if none is named.
+    /// Like [`locks`](Self::locks), but only the states that have a freeze or could not be read, and under
+    /// any lock even if the settings do not name it.
     pub async fn freezes(&self) -> Result<Scan> {
         let mut scan = self.own_locks().await?;
+        if let Some(store) = self.store.with_unnamed_lock_file() {
+            // A role that locks in a table need not be allowed to read these.
+            let files = Self::new(self.address.clone(), store).own_locks().await;
+            let files = files.into_iter().flat_map(|files| files.locks);
+            let is_denied = |error: &Error| error.kind() == ErrorKind::Denied;
+            scan.locks.extend(files.filter(|(_, report)| !report.as_ref().is_err_and(is_denied)));
+        }
         self.add_other_tables(&mut scan).await;
         let has_none = |report: &LockReport| report.holders.iter().all(|it| it.freeze.is_none());
         scan.locks.retain(|(_, report)| !report.as_ref().is_ok_and(has_none));
@@ -203,7 +210,8 @@ impl Prefix {
     pub async fn thaw(&self, states: &[State]) -> Vec<Result<Option<Participant>>> {
         let other_tables = OtherTables::of(self);
         let thaw = async |state: &State| {
-            let thaw = || state.thaw_with(other_tables.to_thaw(state));
+            let others = other_tables.to_thaw(state).await;
+            let thaw = || state.thaw_with(others.clone());
             Some(self.budget_for(state).run(CHANGE_UNITS, thaw).await)
         };
         self.each(states.iter().collect(), thaw).await

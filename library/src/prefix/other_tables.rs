@@ -8,7 +8,7 @@ use super::budget::Budget;
 use super::inventory::{Inventory, Signs};
 use super::{CHANGE_UNITS, Prefix, Scan};
 use crate::lock::LockReport;
-use crate::state::{State, may_hide_locks, table_in};
+use crate::state::{Digest, Found, State, may_hide_locks, table_in};
 
 /// What the other tables have below a prefix. They are scanned when the first state needs that.
 pub(super) struct OtherTables<'a> {
@@ -21,13 +21,13 @@ impl<'a> OtherTables<'a> {
         Self { prefix, inventories: OnceCell::new() }
     }
 
-    /// `state` with each other table that has its current digest.
-    pub(super) async fn to_freeze(&self, state: &State) -> Result<Vec<State>> {
-        let mut found = Vec::new();
+    pub(super) async fn to_freeze(&self, state: &State) -> Result<Found> {
+        let mut found = Found::new();
         for (there, budget) in self.candidates(state, |signs| signs.has_digest).await? {
-            if budget.run(1.0, || there.uses_its_table()).await? {
+            let digest = budget.run(1.0, || there.digest()).await?;
+            if digest != Digest::Missing {
                 budget.spend(CHANGE_UNITS).await;
-                found.push(there);
+                found.push((there, digest));
             }
         }
         Ok(found)

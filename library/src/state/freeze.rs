@@ -6,6 +6,8 @@ use tflatch_protocol::Holder;
 use tflatch_store::{Error, ErrorKind, Result};
 
 use super::State;
+use super::other_locks::rules_out_a_table;
+use super::other_tables::{Digest, Found};
 use crate::driver::{LockOptions, Participant, operation};
 use crate::lock::LockReport;
 
@@ -27,7 +29,7 @@ impl State {
     /// [reason](LockOptions::reason) in `options`.
     ///
     /// It takes each lock that the settings name and that no freeze has yet. By
-    /// [address](crate::Address) it also takes that of the table with which the state was last written,
+    /// [address](crate::Address) it also takes that of the table with the state's digest,
     /// and fails if it [may not look](Self::confirm_no_table_is_left_out) for that.
     ///
     /// It waits as a writer does, except that
@@ -45,7 +47,7 @@ impl State {
     /// `search` looks for this state in the other tables. It runs only if its own is not in use.
     pub(crate) async fn freeze_with(
         &self,
-        search: impl Future<Output = Result<Vec<Self>>>,
+        search: impl Future<Output = Result<Found>>,
         duration: Option<Duration>,
         options: &LockOptions,
     ) -> Result<Frozen> {
@@ -86,9 +88,9 @@ impl State {
         if let Some(frozen) = self.frozen_already(&before, duration, options)? {
             return Ok(frozen);
         }
-        let rest = match (&freezes_in(&before)[..], self.with_each_lock()) {
-            ([None, Some(_)], Some([lock_file, _])) => Some(lock_file),
-            ([Some(_), None], Some([_, table])) => Some(table),
+        let rest = match &freezes_in(&before)[..] {
+            [None, Some(_)] => self.with_locks(true, None),
+            [Some(_), None] => self.with_locks(false, Some(self.table())),
             _ => None,
         };
         if let Some(rest) = rest {
@@ -136,29 +138,41 @@ impl State {
             .with_hint("Freeze a state in a cloud. On S3, set use_lockfile or dynamodb_table."))
     }
 
-    /// Fails if only a table is named and no table is in use. The state's runs then probably take the lock
-    /// file, or a table of the same name elsewhere.
+    /// Those that have the current digest. If none has, any that has one may be waiting for its repair.
     async fn other_tables_to_freeze(
         &self,
-        search: impl Future<Output = Result<Vec<Self>>>,
+        search: impl Future<Output = Result<Found>>,
     ) -> Result<Vec<Self>> {
-        let (others, objects) = (self.other_tables_in_use(search).await?, self.objects());
-        let is_guess = others.is_empty() && objects.locks().len() == 1;
-        match objects.digest.filter(|_| is_guess) {
-            Some(cell) if !self.uses_its_table().await? && self.version().await?.is_some() => {
-                Err(self
-                    .not_frozen(ErrorKind::NotFound)
-                    .because(format!(
-                        "{} is missing or out of date, so Terraform may not lock it there",
-                        cell.address()
-                    ))
-                    .with_hint(
-                        "Check the account and the region. If they are right, add --backend-config \
-                     use_lockfile=true to take both locks.",
-                    ))
-            }
-            _ => Ok(others),
+        let mut found = self.other_digests(search).await?;
+        let is_current = |(_, digest): &(Self, Digest)| *digest == Digest::Current;
+        if found.iter().any(is_current) || rules_out_a_table(&self.config) {
+            found.retain(is_current);
+        } else {
+            self.check_sole_table_is_in_use().await?;
         }
+        Ok(found.into_iter().map(|(there, _)| there).collect())
+    }
+
+    /// Otherwise the state's runs probably take the lock file, or a table of the same name elsewhere.
+    async fn check_sole_table_is_in_use(&self) -> Result<()> {
+        let objects = self.objects();
+        if objects.digest.is_none()
+            || objects.locks().len() > 1
+            || self.digest().await? == Digest::Current
+            || self.version().await?.is_none()
+        {
+            return Ok(());
+        }
+        Err(self
+            .not_frozen(ErrorKind::NotFound)
+            .because(format!(
+                "it was not last written with the table {}, so its runs probably take another lock",
+                self.table()
+            ))
+            .with_hint(
+                "Check the account and the region. If they are right, add --backend-config \
+                 use_lockfile=true to take both locks.",
+            ))
     }
 
     /// `None` unless each lock has a freeze. Fails if one that is there ends too soon.

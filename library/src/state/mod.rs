@@ -4,6 +4,7 @@ mod backup;
 mod digest;
 mod freeze;
 mod lifecycle;
+mod other_locks;
 mod other_tables;
 mod push;
 mod rescue;
@@ -25,7 +26,8 @@ use tflatch_store::{
 pub use self::digest::Digests;
 pub use self::freeze::Frozen;
 pub use self::lifecycle::Deletion;
-pub(crate) use self::other_tables::{may_hide_locks, table_in};
+pub(crate) use self::other_locks::{may_hide_locks, table_in};
+pub(crate) use self::other_tables::{Digest, Found};
 pub use self::push::Overwrite;
 pub use self::rescue::{Remaining, Rescue, RunWatch};
 pub use self::rollback::Rollback;

@@ -5,53 +5,25 @@
 //! that the backend block has changed since.
 
 use futures::future::try_join_all;
-use serde_json::Value;
 use tflatch_protocol::LockSnapshot;
-use tflatch_store::{BackendConfig, Error, ErrorKind, Origin, Result};
+use tflatch_store::{Error, ErrorKind, Origin, Result};
 
 use super::State;
-use crate::backend::Store;
+use super::other_locks::rules_out_a_table;
 use crate::lock::LockReport;
 use crate::object::read::read_digest;
-use crate::retry::repeatable;
 
-const TABLE: &str = "dynamodb_table";
-
-/// What the settings' table has for a state.
+/// What a table has for a state.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Digest {
+pub(crate) enum Digest {
     Missing,
-    /// Either the state has been written without this table since, or its ETag is no MD5.
-    UnlikeEtag,
+    /// The state has been written without this table since, or restored by hand.
+    Outdated,
     Current,
 }
 
-/// The table that is named, or else nothing.
-pub(crate) fn table_in(config: &BackendConfig) -> &str {
-    config.attributes().get(TABLE).and_then(Value::as_str).unwrap_or_default()
-}
-
-/// Whether a failure to look in the other tables leaves a doubt that a person can do anything about.
-pub(crate) fn may_hide_locks(config: &BackendConfig, error: &Error) -> bool {
-    !matches!(error.kind(), ErrorKind::Denied | ErrorKind::NotFound) && !rules_out_a_table(config)
-}
-
-fn rules_out_a_table(config: &BackendConfig) -> bool {
-    config.attributes().contains_key(TABLE) && table_in(config).is_empty()
-}
-
-impl Store {
-    /// The same store with each table of locks but its own.
-    pub(crate) async fn with_other_tables(&self, address: &str) -> Result<Vec<Self>> {
-        let Some(bucket) = self.adapter.whole_bucket() else { return Ok(Vec::new()) };
-        let with = |(table, adapter): (String, _)| Self {
-            adapter,
-            config: (*self.config).clone().set(TABLE, table).into(),
-        };
-        let tables = repeatable(address, || bucket.with_other_tables()).await?;
-        Ok(tables.into_iter().map(with).collect())
-    }
-}
+/// A state with each table but its own that has a digest of it.
+pub(crate) type Found = Vec<(State, Digest)>;
 
 impl State {
     /// For before a lock by [address](crate::Address), which does not show a state's table. Unless the
@@ -63,32 +35,38 @@ impl State {
         if rules_out_a_table(&self.config) {
             return Ok(());
         }
-        let others = self.other_tables_in_use(self.search_tables()).await?;
-        others.first().map_or(Ok(()), |there| Err(there.table_left_out()))
+        let found = self.other_digests(self.search_tables()).await?;
+        let Some((there, _)) = found.iter().find(|(_, digest)| *digest == Digest::Current) else {
+            return Ok(());
+        };
+        let table = there.table();
+        Err(there.table_left_out("was last written with").with_hint(format!(
+            "Add --backend-config dynamodb_table={table} if its backend block still names that table, or \
+             dynamodb_table= if it names none. If it names another, run this in its root module, without \
+             --address."
+        )))
     }
 
-    /// The same for a command that only shows or frees what is in `report`. No lack of permission stops
-    /// that, and what is held in the named table can be freed wherever the digest is.
+    /// For a command that only shows or frees what is in `report`. Fails with [`ErrorKind::Conflict`] if
+    /// that has nobody in the named table, and another that has a digest of the state is in use. No lack of
+    /// permission stops it.
     pub async fn confirm_report_is_whole(&self, report: &LockReport) -> Result<()> {
-        if self.is_busy_in_its_table(report) {
+        if self.is_busy_in_its_table(report) || rules_out_a_table(&self.config) {
             return Ok(());
         }
-        match self.confirm_no_table_is_left_out().await {
-            Err(error) if error.kind() != ErrorKind::Conflict => Ok(()),
-            outcome => outcome,
+        for (there, _) in self.other_digests(self.search_tables()).await.unwrap_or_default() {
+            if there.locks().await.is_ok_and(|report| there.is_busy_in_its_table(&report)) {
+                let table = there.table();
+                return Err(there.table_left_out("is held or waited for in").with_hint(format!(
+                    "Add --backend-config dynamodb_table={table} in place of any other table."
+                )));
+            }
         }
+        Ok(())
     }
 
-    pub(crate) fn table(&self) -> &str {
-        table_in(&self.config)
-    }
-
-    /// Whether it was last written with the settings' table.
-    pub(crate) async fn uses_its_table(&self) -> Result<bool> {
-        match self.digest().await? {
-            Digest::UnlikeEtag => self.matches_its_digest().await,
-            digest => Ok(digest == Digest::Current),
-        }
+    pub(crate) async fn digest(&self) -> Result<Digest> {
+        self.checked(self.digest_by_etag().await?).await
     }
 
     /// Whether `report` has anybody in the table's lock or ledger.
@@ -98,83 +76,58 @@ impl State {
         !self.table().is_empty() && (is_locked || ledger.as_ref().is_some_and(|it| !it.is_idle()))
     }
 
-    /// This state with each other table. A backend block leaves no room for one.
-    pub(super) async fn in_other_tables(&self) -> Result<Vec<Self>> {
-        if !self.config.is_by_address() {
-            return Ok(Vec::new());
-        }
-        let own = Store { adapter: self.adapter.clone(), config: self.config.clone() };
-        let others = own.with_other_tables(&self.address()).await?;
-        let with = |Store { adapter, config }| Self::new(adapter, config, self.workspace.clone());
-        Ok(others.into_iter().map(with).collect())
+    pub(super) async fn search_tables(&self) -> Result<Found> {
+        let look = async |there: Self| there.digest().await.map(|digest| (there, digest));
+        let mut found = try_join_all(self.in_other_tables().await?.into_iter().map(look)).await?;
+        found.retain(|(_, digest)| *digest != Digest::Missing);
+        Ok(found)
     }
 
-    /// This state with each other table that has its current digest.
-    pub(super) async fn search_tables(&self) -> Result<Vec<Self>> {
-        let look = async |there: Self| there.uses_its_table().await.map(|it| it.then_some(there));
-        let found = try_join_all(self.in_other_tables().await?.into_iter().map(look)).await?;
-        Ok(found.into_iter().flatten().collect())
-    }
-
-    /// What `search` finds, unless the settings' own table is in use.
-    pub(super) async fn other_tables_in_use(
+    /// What `search` finds, unless a backend block or the current digest vouches for the settings.
+    pub(super) async fn other_digests(
         &self,
-        search: impl Future<Output = Result<Vec<Self>>>,
-    ) -> Result<Vec<Self>> {
+        search: impl Future<Output = Result<Found>>,
+    ) -> Result<Found> {
         if !self.config.is_by_address() {
-            return Ok(Vec::new());
+            return Ok(Found::new());
         }
-        let own = self.digest().await?;
-        let found = if own == Digest::Current { Ok(Vec::new()) } else { search.await };
-        if found.as_ref().is_ok_and(Vec::is_empty)
-            || own == Digest::UnlikeEtag && self.matches_its_digest().await?
-        {
-            return Ok(Vec::new());
+        let own = self.digest_by_etag().await?;
+        let found = if own == Digest::Current { Ok(Found::new()) } else { search.await };
+        if found.as_ref().is_ok_and(Vec::is_empty) || self.checked(own).await? == Digest::Current {
+            return Ok(Found::new());
         }
         let Err(cause) = found else { return found };
         // A new state has no digest anywhere.
         if rules_out_a_table(&self.config)
             || !self.table().is_empty() && self.version().await?.is_none()
         {
-            return Ok(Vec::new());
+            return Ok(Found::new());
         }
         Err(self.table_in_doubt(own, cause))
     }
 
-    /// This state with only its lock file, and with only its table. `None` unless it has both.
-    pub(super) fn with_each_lock(&self) -> Option<[Self; 2]> {
-        let table = self.adapter.whole_bucket()?.table()?;
-        let with = |adapter, name, value| {
-            let config = (*self.config).clone().set(name, value).into();
-            Self { adapter, config, ..self.clone() }
-        };
-        (self.objects().locks().len() == 2).then(|| {
-            [
-                with(table.omitted(), TABLE, Value::Null),
-                with(table.alone(), "use_lockfile", false.into()),
-            ]
-        })
-    }
-
-    /// Goes by the ETag, which spares a download. A backend block's table is in use whatever its digest says.
-    async fn digest(&self) -> Result<Digest> {
+    /// Spares a download, but errs towards `Outdated`: only most ETags are the MD5. A backend block's
+    /// table is in use whatever its digest says.
+    async fn digest_by_etag(&self) -> Result<Digest> {
         let Some(cell) = self.objects().digest else { return Ok(Digest::Missing) };
         let Some(digest) = read_digest(cell.as_ref()).await? else { return Ok(Digest::Missing) };
         let is_current = !self.config.is_by_address()
             || self.version().await?.is_some_and(|etag| etag.as_str().trim_matches('"') == digest);
-        Ok(if is_current { Digest::Current } else { Digest::UnlikeEtag })
+        Ok(if is_current { Digest::Current } else { Digest::Outdated })
     }
 
-    async fn matches_its_digest(&self) -> Result<bool> {
-        Ok(self.settled_digests().await?.is_some_and(|digests| digests.agree()))
+    async fn checked(&self, by_etag: Digest) -> Result<Digest> {
+        let is_current = by_etag == Digest::Outdated
+            && self.settled_digests().await?.is_some_and(|digests| digests.agree());
+        Ok(if is_current { Digest::Current } else { by_etag })
     }
 
     fn table_in_doubt(&self, own: Digest, cause: Error) -> Error {
         let doubt =
             format!("cannot tell whether {} locks in a table that was not given", self.address());
         let repair = match own {
-            Digest::UnlikeEtag => format!(
-                " If it has {}, the digest there is wrong: mend that with `tflatch state repair-digest`.",
+            Digest::Outdated => format!(
+                " If it names {}, the digest there is wrong: mend that with `tflatch state repair-digest`.",
                 self.table()
             ),
             _ => String::new(),
@@ -185,15 +138,9 @@ impl State {
         ))
     }
 
-    /// For a state that [`search_tables`](Self::search_tables) has found.
-    fn table_left_out(&self) -> Error {
+    fn table_left_out(&self, sign: &str) -> Error {
         let (address, table) = (self.address(), self.table());
-        let message = format!(
-            "{address} was last written with the DynamoDB table {table}, which was not given"
-        );
-        Error::new(ErrorKind::Conflict, message).with_hint(format!(
-            "If its backend block still names that table, add --backend-config dynamodb_table={table} in \
-             place of any other. If it does not, run this in its root module, without --address."
-        ))
+        let message = format!("{address} {sign} the DynamoDB table {table}, which was not given");
+        Error::new(ErrorKind::Conflict, message)
     }
 }

@@ -268,7 +268,7 @@ async fn a_terragrunt_tree_is_frozen_from_outside(tool: Tool) {
 async fn one_that_would_stop_nobody_is_refused((): ()) {
     for (fixture, why) in [
         // Its runs have never used this table.
-        (s3::fixture(Locks::Table).await, "may not lock it there"),
+        (s3::fixture(Locks::Table).await, "probably take another lock"),
         (s3::fixture(Locks::Neither).await, "ask for no locking"),
         (local::fixture().await, "no lock that outlasts"),
     ] {
@@ -303,15 +303,13 @@ async fn a_prefix_without_its_slash_is_pointed_out((): ()) {
 
 async fn a_thaw_leaves_no_half_of_a_freeze((): ()) {
     let fixture = s3::fixture(Locks::Both).await;
-    existing(&fixture).await.freeze(None, &at_once().reason("why")).await.unwrap();
-    let on_call = OnCall::without(&fixture, &["dynamodb_table", "use_lockfile"]).await;
-    let both = "--backend-config use_lockfile=true --backend-config dynamodb_table=tflatch-tests";
-    let only_table = fixture.config().set("use_lockfile", false);
-    let only_table = tflatch::open(&only_table).await.unwrap().state("default").unwrap();
-    assert_mentions(only_table.thaw().await.unwrap_err(), &[both]);
-    assert_eq!(fixture.raw.native_locks("default").await.len(), 2);
-    on_call.on_state("thaw").output().await.succeeds();
-    fixture.assert_unlocked("default").await;
+    let state = existing(&fixture).await;
+    for (name, value) in [("use_lockfile", json!(false)), ("dynamodb_table", Value::Null)] {
+        state.freeze(None, &at_once().reason("why")).await.unwrap();
+        let with_one_lock = tflatch::open(&fixture.config().set(name, value)).await.unwrap();
+        with_one_lock.state("default").unwrap().thaw().await.unwrap().unwrap();
+        fixture.assert_unlocked("default").await;
+    }
 }
 
 async fn only_states_are_frozen_whatever_their_names((): ()) {

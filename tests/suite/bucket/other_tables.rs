@@ -20,9 +20,11 @@ trials! {
         an_outdated_digest_does_not_excuse_a_failed_search,
         one_run_freezes_a_prefix_in_all_tables_and_one_thaws_it,
         a_table_that_a_state_has_left_does_not_count,
+        a_table_whose_digest_awaits_repair_is_frozen_too,
         a_digest_counts_although_the_etag_is_no_md5,
         a_table_that_is_closed_to_writes_does_not_keep_the_others_open,
         a_thaw_finds_a_second_freeze_in_another_table,
+        a_thaw_covers_the_lock_file_if_it_may,
         a_thaw_that_cannot_search_says_so,
         a_freeze_of_one_lock_is_given_the_other,
         a_lock_in_the_named_table_is_freed_wherever_the_digest_is,
@@ -100,6 +102,9 @@ async fn a_block_that_has_moved_since_the_last_write_is_frozen(tool: Tool) {
             assert!(is_free(&colleague).await);
             project.fixture.assert_unlocked("default").await;
         }
+        on_call.on_state(FREEZE_ALL).output().await.succeeds();
+        project.tflatch("thaw").output().await.succeeds();
+        assert!(is_free(&colleague).await);
     }
 }
 
@@ -123,7 +128,6 @@ async fn no_command_locks_without_the_table_that_has_the_digest((): ()) {
         "serve",
         "lock --reason why",
         "probe",
-        "force-unlock --all --force",
     ] {
         for line in [line, &format!("--backend-config dynamodb_table={second} {line}")] {
             let launch = on_call.on_state(line).env("PATH", fixture.directory().join("bin"));
@@ -131,9 +135,18 @@ async fn no_command_locks_without_the_table_that_has_the_digest((): ()) {
             assert_mentions(refusal, &["last written with", &format!("dynamodb_table={usual} ")]);
         }
     }
-    let listed = naming(on_call.on_state("locks"), &second).output().await.exits(1);
-    assert_mentions(listed.stderr, &["last written with"]);
     assert!(state.digests().await.unwrap().unwrap().agree());
+
+    let misnamed = |line| naming(on_call.on_state(line), &second);
+    assert_mentions(misnamed("locks").output().await.succeeds().stdout, &["not locked"]);
+    let lock = state.lock_exclusive(&at_once()).await.unwrap();
+    let unlock = "force-unlock --all --force";
+    let without_file = misnamed("locks --backend-config use_lockfile=false");
+    for launch in [without_file, misnamed(unlock), on_call.on_state(unlock)] {
+        let refusal = launch.output().await.exits(1).stderr;
+        assert_mentions(refusal, &["is held or waited for", &format!("dynamodb_table={usual} ")]);
+    }
+    lock.release().await.unwrap();
 
     let address: tflatch::Address = state.address().parse().unwrap();
     let config = address.locate(fixture.config().set("dynamodb_table", second));
@@ -226,12 +239,26 @@ async fn a_table_that_a_state_has_left_does_not_count((): ()) {
         moved.push(state);
     }
     let on_call = OnCall::without(&fixture, &["use_lockfile"]).await;
-    let doubt = "out of date, so Terraform may not lock it there";
+    let doubt = "probably take another lock";
     assert_only_fails_for(on_call.on_prefix(FREEZE_ALL), &moved[0], doubt).await;
     assert!(is_frozen(&moved[1]).await);
     let with_both = on_call.on_prefix(FREEZE_ALL).args("--backend-config use_lockfile=true");
     with_both.output().await.succeeds();
     assert!(is_frozen(&moved[0]).await);
+}
+
+/// The state has been restored with the store's own tools.
+async fn a_table_whose_digest_awaits_repair_is_frozen_too((): ()) {
+    let (fixture, [usual, _]) = (s3::fixture(Locks::Both).await, tables().await);
+    let (state, on_call) = (
+        unit_in(&fixture, "a", Some(&usual)).await,
+        OnCall::without(&fixture, &["dynamodb_table"]).await,
+    );
+    store(&unit_of(&fixture, "a", None).await, state_with(2, "a", "restored").as_bytes()).await;
+    naming(on_call.on_prefix(FREEZE_ALL), "").output().await.succeeds();
+    assert!(!is_frozen(&state).await);
+    on_call.on_prefix(FREEZE_ALL).output().await.succeeds();
+    assert!(is_frozen(&state).await);
 }
 
 /// As under a KMS key, or after an upload in parts.
@@ -279,6 +306,29 @@ async fn a_thaw_finds_a_second_freeze_in_another_table((): ()) {
         }
         thaw.output().await.succeeds();
         assert!(is_free(&views[0]).await && is_free(&views[1]).await);
+    }
+}
+
+/// The command that is printed for a table says `use_lockfile=false`.
+async fn a_thaw_covers_the_lock_file_if_it_may((): ()) {
+    let (fixture, proxy) = FaultProxy::start(Cloud::S3(Locks::Both)).await;
+    let ([usual, _], on_call) =
+        (tables().await, OnCall::without(&fixture, &["use_lockfile"]).await);
+    let in_table = unit_in(&fixture, "a", Some(&usual)).await;
+    let (in_bucket, address) = (unit_of(&fixture, "a", None).await, in_table.address());
+    for address in [&address, &on_call.prefix] {
+        let printed = on_call.at(address, FREEZE_ALL).output().await.succeeds().stderr;
+        for _ in 0..2 {
+            in_bucket.freeze(None, &at_once().reason("why")).await.unwrap();
+            on_call.paste(&printed, ", run: ", "yes\n").await.succeeds();
+            assert!(is_free(&in_table).await && is_free(&in_bucket).await);
+        }
+    }
+    proxy.deny(|call| call.is_about(".tflock"));
+    for address in [&address, &on_call.prefix] {
+        let printed = on_call.at(address, FREEZE_ALL).output().await.succeeds().stderr;
+        on_call.paste(&printed, ", run: ", "yes\n").await.succeeds();
+        assert!(is_free(&in_table).await);
     }
 }
 

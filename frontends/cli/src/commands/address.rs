@@ -13,6 +13,8 @@ pub(super) enum Access {
     Reads,
     /// It reads or frees them, so it can look for whichever there are.
     Finds,
+    /// It lifts freezes, for which it also looks in the tables that are not named.
+    Thaws,
     /// It takes them, which excludes only those who take the same.
     Takes,
     /// It takes them to mend a digest, which cannot show that its table is in use.
@@ -55,8 +57,23 @@ pub(super) fn settings(
     let Common { backend_config, secrets_from, .. } = common;
     let variable = |name: &str| std::env::var_os(name);
     let config = tflatch_workdir::settings_at(address, backend_config, secrets_from, variable)?;
-    match (is_given(&config, "use_lockfile"), is_given(&config, "dynamodb_table"), access) {
-        _ if address.kind() != "s3" => Ok(config),
+    if address.kind() != "s3" {
+        return Ok(config);
+    }
+    let (has_file, has_table) =
+        (is_given(&config, "use_lockfile"), is_given(&config, "dynamodb_table"));
+    let is_said = |name| config.attributes().contains_key(name);
+    if matches!(access, Access::Freezes | Access::Thaws)
+        && address.is_prefix()
+        && !address.name().is_empty()
+        && !is_said("workspace_key_prefix")
+    {
+        stderr::note(
+            "named workspaces are looked for below env:/. If a backend block has another \
+             workspace_key_prefix, add that with --backend-config",
+        );
+    }
+    match (has_file, has_table, access) {
         (false, false, Access::Takes | Access::Repairs | Access::Freezes) => {
             Err(invalid(format!("cannot tell how to lock {address}"))
                 .because("a lock excludes only the runs that take the same one")
@@ -65,26 +82,32 @@ pub(super) fn settings(
                  --backend-config dynamodb_table=NAME, or both.",
                 ))
         }
-        (false, _, Access::Finds) => {
-            if !config.attributes().contains_key("dynamodb_table") {
-                stderr::note(
-                    "no table was given, so a lock or a digest in DynamoDB may be missed. To include \
-                     those, add --backend-config dynamodb_table=NAME",
-                );
+        (false, _, Access::Finds | Access::Thaws) => {
+            let risk = match access {
+                Access::Thaws => "only those that this role may list are searched. To name one",
+                _ => "a lock or a digest in DynamoDB may be missed. To include those",
+            };
+            if !is_said("dynamodb_table") {
+                stderr::note(format_args!(
+                    "no table was given, so {risk}, add --backend-config dynamodb_table=NAME"
+                ));
             }
             Ok(config.set("use_lockfile", true))
         }
         (false, false, Access::Reads) => Ok(config.set("use_lockfile", true)),
         // A digest shows only how a state was last written.
-        (has_file, has_table, Access::Freezes) if has_file != has_table => {
-            let (lock, setting) = match has_file {
-                true => ("in a table that it has not yet written with", "dynamodb_table=NAME"),
-                false => ("by the lock file", "use_lockfile=true"),
-            };
-            stderr::note(format_args!(
-                "this does not stop a run that locks only {lock}. To stop those too, add \
-                 --backend-config {setting}"
-            ));
+        (true, false, Access::Freezes) if !is_said("dynamodb_table") => {
+            stderr::note(
+                "no table was given, so only one that has a state's digest is locked. If a backend block \
+                 has moved to a table since its last write, add --backend-config dynamodb_table=NAME",
+            );
+            Ok(config)
+        }
+        (false, true, Access::Freezes) => {
+            stderr::note(
+                "this does not stop a run that locks only by the lock file. To stop those too, add \
+                 --backend-config use_lockfile=true",
+            );
             Ok(config)
         }
         _ => Ok(config),

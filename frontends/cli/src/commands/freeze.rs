@@ -86,8 +86,8 @@ pub(super) async fn freeze(context: &Context, arguments: &Freeze) -> Result<Exit
 }
 
 pub(super) async fn thaw(context: &Context, force: bool) -> Result<ExitCode> {
-    let Some((_, prefix)) = context.prefix(Access::Finds).await? else {
-        let state = context.state(Access::Finds).await?;
+    let Some((_, prefix)) = context.prefix(Access::Thaws).await? else {
+        let state = context.state(Access::Thaws).await?;
         let thawed = state.thaw().await?;
         if thawed.is_none() {
             require_state(context.address.as_ref(), &state).await?;
@@ -150,12 +150,12 @@ fn report(
     let (mut lines, mut failures) = (Vec::new(), Vec::new());
     for Outcome { address, result, other_tables } in outcomes {
         let address = escape(address);
-        let too =
-            |table| format!(" That includes the table {table}, with which it was last written.");
+        let too = |table| format!(" That includes the table {table}, which has its digest.");
         let too: String = other_tables.iter().map(|table| too(escape(table))).collect();
         match (result, change) {
             (Err(error), _) => {
-                failures.push(format!("{BAD}Not {done}:{BAD:#} {address}\n  {error}"))
+                let how = if error.kind() == ErrorKind::Conflict { " as asked" } else { "" };
+                failures.push(format!("{BAD}Not {done}{how}:{BAD:#} {address}\n  {error}"))
             }
             (Ok((None, _)), _) => lines.push(format!("{address} is not frozen.")),
             (Ok((Some(lock), _)), Change::Thaw) => {
