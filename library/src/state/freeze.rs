@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tflatch_protocol::Holder;
-use tflatch_store::{Error, ErrorKind, Result};
+use tflatch_store::{Error, ErrorKind, Origin, Result};
 
 use super::State;
 use super::other_locks::rules_out_a_table;
@@ -53,9 +53,12 @@ impl State {
     ) -> Result<Frozen> {
         self.check_locks_last()?;
         let others = options.interrupt.unless_stopped(self.other_tables_to_freeze(search)).await?;
-        // The table of the last write goes first, since that is most likely where others queue.
+        let mut states: Vec<_> = others.iter().map(|(there, _)| there).collect();
+        // The first has the lock file too, so it should be the one in whose ledger others queue.
+        let is_elsewhere = others.iter().any(|(_, digest)| *digest == Digest::Current);
+        states.insert(if is_elsewhere { states.len() } else { 0 }, self);
         let (mut frozen, mut failure) = (None::<Frozen>, None);
-        for state in others.iter().chain([self]) {
+        for state in states {
             match state.freeze_own_locks(duration, options).await {
                 Ok(part) => frozen = frozen.filter(|it| it.is_new || !part.is_new).or(Some(part)),
                 // A table that is no longer used may be closed to writes.
@@ -68,12 +71,12 @@ impl State {
         }
         match (frozen, failure) {
             (Some(frozen), None) => {
-                let other_tables = others.iter().map(|it| it.table().to_owned()).collect();
+                let other_tables = others.iter().map(|(it, _)| it.table().to_owned()).collect();
                 Ok(Frozen { other_tables, ..frozen })
             }
             (Some(_), Some(error)) => {
-                Err(error
-                    .context(format!("{} is frozen under only some of its locks", self.address())))
+                let address = self.address();
+                Err(error.context(format!("{address} is frozen under only some of its locks")))
             }
             (None, failure) => Err(failure.unwrap_or_else(|| self.not_frozen(ErrorKind::Other))),
         }
@@ -142,37 +145,40 @@ impl State {
     async fn other_tables_to_freeze(
         &self,
         search: impl Future<Output = Result<Found>>,
-    ) -> Result<Vec<Self>> {
+    ) -> Result<Found> {
+        if !self.config.is_by_address() {
+            let Some(doubt) = self.doubt_of_sole_table().await? else { return Ok(Found::new()) };
+            // A digest in another table shows that the account is right, and that the block has moved.
+            return search.await.ok().filter(|found| !found.is_empty()).ok_or(doubt);
+        }
         let mut found = self.other_digests(search).await?;
         let is_current = |(_, digest): &(Self, Digest)| *digest == Digest::Current;
         if found.iter().any(is_current) || rules_out_a_table(&self.config) {
             found.retain(is_current);
-        } else {
-            self.check_sole_table_is_in_use().await?;
+            return Ok(found);
         }
-        Ok(found.into_iter().map(|(there, _)| there).collect())
+        self.doubt_of_sole_table().await?.map_or(Ok(found), Err)
     }
 
-    /// Otherwise the state's runs probably take the lock file, or a table of the same name elsewhere.
-    async fn check_sole_table_is_in_use(&self) -> Result<()> {
-        let objects = self.objects();
-        if objects.digest.is_none()
-            || objects.locks().len() > 1
-            || self.digest().await? == Digest::Current
-            || self.version().await?.is_none()
-        {
-            return Ok(());
+    /// Set if only a table is named, and the state's runs may take the lock file or a table elsewhere.
+    async fn doubt_of_sole_table(&self) -> Result<Option<Error>> {
+        let (objects, table) = (self.objects(), self.table());
+        if objects.digest.is_none() || objects.locks().len() > 1 {
+            return Ok(None);
         }
-        Err(self
-            .not_frozen(ErrorKind::NotFound)
-            .because(format!(
-                "it was not last written with the table {}, so its runs probably take another lock",
-                self.table()
-            ))
-            .with_hint(
-                "Check the account and the region. If they are right, add --backend-config \
-                 use_lockfile=true to take both locks.",
-            ))
+        let (cause, check) = match self.digest().await? {
+            Digest::Current => return Ok(None),
+            _ if self.version().await?.is_none() => return Ok(None),
+            Digest::Missing => (
+                format!("the table {table} has no digest of it"),
+                "Check the table, the account and the region. If they are right, add",
+            ),
+            Digest::Outdated => (format!("it has been replaced without the table {table}"), "Add"),
+        };
+        let doubt = (self.not_frozen(ErrorKind::NotFound))
+            .because(format!("{cause}, so its runs may take another lock"))
+            .with_hint(format!("{check} --backend-config use_lockfile=true to take both locks."));
+        Ok(Some(doubt))
     }
 
     /// `None` unless each lock has a freeze. Fails if one that is there ends too soon.

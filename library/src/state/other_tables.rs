@@ -47,14 +47,17 @@ impl State {
         )))
     }
 
-    /// For a command that only shows or frees what is in `report`. Fails with [`ErrorKind::Conflict`] if
-    /// that has nobody in the named table, and another that has a digest of the state is in use. No lack of
-    /// permission stops it.
+    /// For a command by address that only shows or frees what is in `report`. Fails with
+    /// [`ErrorKind::Conflict`] if that has nobody in the named table, and another table has somebody. No
+    /// lack of permission stops it.
     pub async fn confirm_report_is_whole(&self, report: &LockReport) -> Result<()> {
-        if self.is_busy_in_its_table(report) || rules_out_a_table(&self.config) {
+        if !self.config.is_by_address()
+            || rules_out_a_table(&self.config)
+            || self.is_busy_in_its_table(report)
+        {
             return Ok(());
         }
-        for (there, _) in self.other_digests(self.search_tables()).await.unwrap_or_default() {
+        for there in self.in_other_tables().await.unwrap_or_default() {
             if there.locks().await.is_ok_and(|report| there.is_busy_in_its_table(&report)) {
                 let table = there.table();
                 return Err(there.table_left_out("is held or waited for in").with_hint(format!(

@@ -268,7 +268,7 @@ async fn a_terragrunt_tree_is_frozen_from_outside(tool: Tool) {
 async fn one_that_would_stop_nobody_is_refused((): ()) {
     for (fixture, why) in [
         // Its runs have never used this table.
-        (s3::fixture(Locks::Table).await, "probably take another lock"),
+        (s3::fixture(Locks::Table).await, "may take another lock"),
         (s3::fixture(Locks::Neither).await, "ask for no locking"),
         (local::fixture().await, "no lock that outlasts"),
     ] {

@@ -102,9 +102,12 @@ async fn a_block_that_has_moved_since_the_last_write_is_frozen(tool: Tool) {
             assert!(is_free(&colleague).await);
             project.fixture.assert_unlocked("default").await;
         }
-        on_call.on_state(FREEZE_ALL).output().await.succeeds();
-        project.tflatch("thaw").output().await.succeeds();
-        assert!(is_free(&colleague).await);
+        for freeze in [on_call.on_state(FREEZE_ALL), project.tflatch(FREEZE_ALL)] {
+            freeze.output().await.succeeds();
+            assert!(is_frozen(&project.fixture.state("default").await).await);
+            project.tflatch("thaw").output().await.succeeds();
+            assert!(is_free(&colleague).await);
+        }
     }
 }
 
@@ -239,7 +242,7 @@ async fn a_table_that_a_state_has_left_does_not_count((): ()) {
         moved.push(state);
     }
     let on_call = OnCall::without(&fixture, &["use_lockfile"]).await;
-    let doubt = "probably take another lock";
+    let doubt = "may take another lock";
     assert_only_fails_for(on_call.on_prefix(FREEZE_ALL), &moved[0], doubt).await;
     assert!(is_frozen(&moved[1]).await);
     let with_both = on_call.on_prefix(FREEZE_ALL).args("--backend-config use_lockfile=true");
@@ -257,6 +260,12 @@ async fn a_table_whose_digest_awaits_repair_is_frozen_too((): ()) {
     store(&unit_of(&fixture, "a", None).await, state_with(2, "a", "restored").as_bytes()).await;
     naming(on_call.on_prefix(FREEZE_ALL), "").output().await.succeeds();
     assert!(!is_frozen(&state).await);
+    on_call.on_prefix("thaw --force").output().await.succeeds();
+
+    let lock = state.lock_exclusive(&at_once()).await.unwrap();
+    let impatient = on_call.on_prefix(FREEZE_ALL).args("--lock-timeout 0s");
+    assert_only_fails_for(impatient, &state, "only some of its locks").await;
+    lock.release().await.unwrap();
     on_call.on_prefix(FREEZE_ALL).output().await.succeeds();
     assert!(is_frozen(&state).await);
 }
@@ -364,11 +373,19 @@ async fn a_freeze_of_one_lock_is_given_the_other((): ()) {
 
 /// The state has moved to the second table, and has not been written since.
 async fn a_lock_in_the_named_table_is_freed_wherever_the_digest_is((): ()) {
-    let (fixture, [_, second]) = (s3::fixture(Locks::Table).await, tables().await);
+    let (fixture, [usual, second]) = (s3::fixture(Locks::Table).await, tables().await);
     store(&fixture.state("default").await, EMPTY).await;
     let fixture = fixture.with("dynamodb_table", Value::from(second));
     let state = fixture.state("default").await;
     state.lock_exclusive(&at_once()).await.unwrap().leave_locked().await.unwrap();
-    OnCall::new(&fixture).await.on_state("force-unlock --all --force").output().await.succeeds();
+    let on_call = OnCall::new(&fixture).await;
+    let listed = naming(on_call.on_state("locks"), &usual).output().await.exits(1);
+    assert_mentions(listed.stderr, &["is held or waited for", "-second"]);
+    on_call.on_state("force-unlock --all --force").output().await.succeeds();
     assert!(is_free(&state).await);
+
+    on_call.on_state(FREEZE_ALL).output().await.succeeds();
+    let freed = on_call.on_state("force-unlock --all --force").output().await.succeeds();
+    let thawed = on_call.paste(&freed.stderr, "run: ", "").await.succeeds();
+    assert_mentions(thawed.stdout, &["Thawed"]);
 }

@@ -150,7 +150,7 @@ fn report(
     let (mut lines, mut failures) = (Vec::new(), Vec::new());
     for Outcome { address, result, other_tables } in outcomes {
         let address = escape(address);
-        let too = |table| format!(" That includes the table {table}, which has its digest.");
+        let too = |table| format!(" That includes the table {table}, which has a digest of it.");
         let too: String = other_tables.iter().map(|table| too(escape(table))).collect();
         match (result, change) {
             (Err(error), _) => {

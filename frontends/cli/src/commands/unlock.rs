@@ -55,6 +55,10 @@ pub async fn free(state: &State, report: &LockReport, unlock: &Unlock) -> Result
             }
         }
     }
+    if address.starts_with("s3://") && report.holders.iter().any(|it| it.freeze.is_some()) {
+        let thaw = state.command_line().spell("thaw");
+        stderr::note(format_args!("a freeze can have more locks. To lift them all, run: {thaw}"));
+    }
     announce(&address, json, unlock)
 }
 
