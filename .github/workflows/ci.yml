@@ -55,7 +55,7 @@ jobs:
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --component clippy
       - run: |
           sudo apt-get update
-          sudo apt-get install --yes gcc-mingw-w64-x86-64 nasm qemu-user-static wine wine64
+          sudo apt-get install --yes gcc-mingw-w64-x86-64 nasm qemu-user-static wine wine64 wine64-preloader
       # One check runs in an empty root, which takes a user namespace.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: tests/portability

@@ -34,7 +34,7 @@ fn wine(fixture: &Fixture, program: &Path) -> Launch {
         .filter(|(name, _)| name == "SSL_CERT_FILE")
         .fold(launch, |launch, (name, path)| launch.env(name, in_wine(path.as_ref())));
     (launch.env("WINEPREFIX", required_variable("WINEPREFIX")).env("WINEPATH", path.join(";")))
-        .env("WINEDEBUG", "-all")
+        .env("WINEDEBUG", "-all,err+virtual")
         .env("LANG", "C.UTF-8")
         .env("PATH", "/usr/bin:/bin")
         .arg(program)
