@@ -168,6 +168,10 @@ impl Launch {
                 ("PATH", "/nonexistent"),
             ],
         );
+        // A third of a short run of Terraform is garbage collection. Benchmarks leave that in.
+        if cfg!(debug_assertions) {
+            command.env("GOGC", "off").env("GOMEMLIMIT", "1GiB");
+        }
         command.envs(fixture.environment.iter().cloned());
         Self(command)
     }
