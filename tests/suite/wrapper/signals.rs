@@ -242,15 +242,15 @@ async fn under_nohup_a_hangup_is_no_interrupt((): ()) {
     assert_mentions(process.finish().await.succeeds().stdout, &["1 in all"]);
 }
 
-/// Adds a resource, made after the module's own, whose creation lasts until stdin or the run ends.
+/// Adds a resource, made after the module's own, whose creation lasts until the run ends.
 pub fn add_slow_resource(project: &Project) {
+    // `timeout` starts a process group of its own, so that only the tool gets the test's signals.
     let resource = r#"
         resource "terraform_data" "slow" {
           input = terraform_data.value.id
-          provisioner "local-exec" { command = "echo half-way && exec timeout 100 cat pipe" }
+          provisioner "local-exec" { command = "echo half-way && exec timeout 100 sleep 100" }
         }"#;
     project.write("slow.tf", resource);
-    nix::unistd::mkfifo(&project.path("pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
 }
 
 pub async fn assert_saved_the_first_resource(project: &Project) {
