@@ -96,7 +96,8 @@ impl Container {
     ) -> Result<(Vec<BlobItem>, Option<String>)> {
         let options = BlobContainerClientListBlobsOptions {
             include,
-            prefix: Some(prefix.to_owned()),
+            // The SDK would send an empty one without its `=`, and Azurite then rejects the signature.
+            prefix: (!prefix.is_empty()).then(|| prefix.to_owned()),
             marker: marker.map(str::to_owned),
             ..Default::default()
         };

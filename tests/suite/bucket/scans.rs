@@ -6,8 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use tflatch::{Address, BackendConfig};
-use tflatch_tests::fixtures::s3;
-use tflatch_tests::{Cloud, FaultProxy, Fixture, Locks, Project, assert_mentions, response};
+use tflatch_tests::fixtures::{azurerm, gcs, s3};
+use tflatch_tests::{
+    Cloud, FaultProxy, Fixture, Locks, Project, assert_mentions, response, unique_name,
+};
 
 use super::{OnCall, addresses_in, stored_unit, unit};
 use crate::commands::locks::columns;
@@ -18,7 +20,10 @@ trials! {
     in_each_cloud_project: [all_that_is_held_or_queued_is_found],
     on_each_cloud: [a_lock_is_found_without_its_state_or_its_ledger],
     once_per_cloud: [only_what_is_dead_is_stale, a_watch_sees_a_new_state],
-    on(&Cloud::ONE_EACH): [a_listing_that_is_cut_short_says_so_and_fails],
+    on(&Cloud::ONE_EACH): [
+        a_whole_bucket_is_frozen_listed_and_thawed,
+        a_listing_that_is_cut_short_says_so_and_fails,
+    ],
     once: [
         a_table_is_scanned_and_only_what_is_busy_is_read,
         without_scan_each_lock_is_read_and_throttling_is_outlasted,
@@ -107,6 +112,39 @@ async fn a_watch_sees_a_new_state(fixture: Fixture) {
         unit(&fixture, "new").await.lock_exclusive(&at_once().who("ci@example")).await.unwrap();
     watch.prints("ci@example").await;
     lock.release().await.unwrap();
+}
+
+async fn in_new_bucket(cloud: Cloud, bucket: String) -> Fixture {
+    match cloud {
+        Cloud::S3(locks) => {
+            s3::fixture_on(s3::Service { bucket, ..s3::Service::main() }, locks).await
+        }
+        Cloud::Gcs => {
+            let fixture = gcs::fixture().await.with("bucket", bucket);
+            gcs::Store::of(&fixture).create_bucket_if_missing(false).await;
+            fixture
+        }
+        Cloud::Azure => {
+            let fixture = azurerm::fixture().await;
+            azurerm::Store::of(&fixture).create_container_if_missing(&bucket).await;
+            fixture.with("container_name", bucket)
+        }
+    }
+}
+
+async fn a_whole_bucket_is_frozen_listed_and_thawed(cloud: Cloud) {
+    let name = unique_name();
+    let fixture = in_new_bucket(cloud, name.clone()).await;
+    existing(&fixture).await;
+    let on_call = OnCall::new(&fixture).await;
+    let bucket = format!("{}{name}", on_call.state.split_once(&name).unwrap().0);
+    for address in [format!("{bucket}/"), bucket] {
+        let run = async |line| on_call.at(&address, line).output().await.succeeds();
+        run("freeze --force --reason why").await;
+        assert_eq!(addresses_in(&run("locks --json").await.json()["workspaces"]), [&on_call.state]);
+        run("thaw --force").await;
+        assert_mentions(run("locks").await.stdout, &["Nothing is locked among 1 object"]);
+    }
 }
 
 async fn a_listing_that_is_cut_short_says_so_and_fails(cloud: Cloud) {
