@@ -103,7 +103,8 @@ impl Adapter for Azure {
     /// The account's setting needs Resource Manager, but a blob shows whether it has versions.
     async fn retention(&self, workspace: &Workspace) -> Result<Retention> {
         let turn_on = format!(
-            "Turn on blob versioning, or set \"snapshot\", so that a bad write can be undone: az storage \
+            "A lock changes the state's time, as a write does, so go by its serial. \
+             Turn on blob versioning, or set \"snapshot\", so that a bad write can be undone: az storage \
              account blob-service-properties update --account-name {} --enable-versioning true",
             self.container.account
         );

@@ -202,6 +202,7 @@ async fn a_store_without_versions_says_how_to_turn_them_on(cloud: Cloud) {
     };
     assert_mentions(&shown.stderr, &["keeps no earlier versions", command]);
     assert_mentions(&shown.json()["warnings"][0]["hint"], &[command]);
+    assert_eq!(shown.stderr.contains("go by its serial"), matches!(cloud, Cloud::Azure));
 }
 
 fn is_for_a_version(call: &Request) -> bool {
