@@ -105,8 +105,8 @@ pub(super) fn settings(
         }
         (false, true, Access::Freezes) => {
             stderr::note(
-                "this does not stop a run that locks only by the lock file. To stop those too, add \
-                 --backend-config use_lockfile=true",
+                "this does not stop a run that locks only by the lock file or in another table. To stop \
+                 those too, add --backend-config use_lockfile=true, or run it again with that table",
             );
             Ok(config)
         }
