@@ -14,7 +14,7 @@ impl State {
     /// ended, which is then freed.
     ///
     /// For a wrapped run it first waits out the lease, and fails with [`ErrorKind::Locked`] if that is
-    /// renewed. For any other, the caller must know that it has ended.
+    /// renewed. The caller must still know that the run has ended, as an apply can outlive its wrapper.
     pub async fn push_under(
         &self,
         id: &LockId,

@@ -44,6 +44,7 @@ trials! {
         the_tools_own_advice_frees_the_lock,
         a_write_without_the_lock_is_not_taken_for_the_tools,
         the_lock_of_a_run_that_is_alive_is_not_taken_over,
+        an_apply_that_outlives_its_wrapper_is_not_taken_over_unasked,
         a_killed_runs_lock_is_not_freed_by_an_earlier_file,
         the_tools_lock_gets_a_reason_only_if_another_can_be_taken,
         the_lock_of_the_next_unwrapped_apply_is_not_taken_for_the_tools,
@@ -151,7 +152,7 @@ async fn a_killed_runs_lock_is_not_freed_by_an_earlier_file((): ()) {
     let blocked = project.wrapped("plan").output().await.exits(1).stderr;
     let (push, _) = command_after(&blocked, "store it: `").split_once('`').unwrap();
     let push = project.pasted(push).in_directory(project.fixture.directory());
-    assert_mentions(push.output().await.exits(1), &["may be an earlier run's", "force-unlock"]);
+    assert_mentions(push.fed("yes\n").await.exits(1), &["may be an earlier run's", "force-unlock"]);
     assert_eq!(project.fixture.raw.native_locks("default").await.len(), 2);
 }
 
@@ -228,7 +229,7 @@ async fn without_any_keys_the_tools_lock_stays_until_the_push(tool: Tool) {
     let push = command_after(&listed, "store that with: ");
     assert_mentions(&blocked, &["may have failed to save", "--take-over"]);
     assert_mentions(project.tflatch("force-unlock --all").output().await.exits(1), &["may lack"]);
-    project.pasted(push).in_directory(project.fixture.directory()).output().await.succeeds();
+    project.pasted(push).in_directory(project.fixture.directory()).fed("yes\n").await.succeeds();
     assert_eq!(value(&project).await, "two");
     assert_eq!(project.fixture.raw.native_locks("default").await.len(), 0);
 }
@@ -263,7 +264,7 @@ async fn the_tools_lock_gets_a_reason_only_if_another_can_be_taken((): ()) {
         let apply = failing_apply(&project, &proxy, is_denied).await;
         let locks = project.fixture.raw.native_locks("default").await;
         assert!(locks.len() == 2 && locks.iter().all(|it| it.contains(record)), "{locks:?}");
-        project.pasted(command_after(&apply.stderr, "and run: ")).output().await.succeeds();
+        project.pasted(command_after(&apply.stderr, "and run: ")).fed("yes\n").await.succeeds();
         assert_eq!(value(&project).await, "two");
         project.fixture.assert_unlocked("default").await;
     }
@@ -384,19 +385,34 @@ async fn what_another_has_written_meanwhile_is_not_replaced(cloud: Cloud) {
 
 async fn the_lock_of_a_run_that_is_alive_is_not_taken_over((): ()) {
     let (project, _proxy) = applied_once(S3, Tool::Tofu).await;
+    let wrapped = project.wrapped(APPLY).env("TFLATCH_LEASE", "8s");
     let runs = [
-        (project.wrapped(APPLY).env("TFLATCH_LEASE", "8s"), ["lease run out", "is still running"]),
-        (project.unwrapped(APPLY), ["Has that run ended?", "not confirmed"]),
+        (wrapped, "yes\n", ["lease run out", "is still running"]),
+        (project.unwrapped(APPLY), "", ["Has that run ended?", "not confirmed"]),
     ];
     project.write("pulled.tfstate", project.tflatch("state pull").output().await.stdout);
-    for (apply, refusal) in runs {
+    for (apply, answer, refusal) in runs {
         let apply = apply.running().await;
         let locks = project.tflatch("locks --json").output().await.succeeds().json();
         let id = locks["workspaces"][0]["holders"][0]["id"].as_str().unwrap();
         let push = project.tflatch("state push pulled.tfstate --take-over").arg(id);
-        assert_mentions(push.output().await.exits(1), &refusal);
+        assert_mentions(push.fed(answer).await.exits(1), &refusal);
         apply.finish().await.succeeds();
     }
+}
+
+async fn an_apply_that_outlives_its_wrapper_is_not_taken_over_unasked((): ()) {
+    let (project, _proxy) = applied_once(S3, Tool::Tofu).await;
+    project.write("pulled.tfstate", project.tflatch("state pull").output().await.stdout);
+    let apply = project.wrapped(APPLY).env("TFLATCH_LEASE", "4s").running().await;
+    apply.signal(Signal::SIGKILL);
+    let blocked = project.wrapped("plan").output().await.exits(1).stderr;
+    let (push, _) = command_after(&blocked, "store it: `").split_once('`').unwrap();
+    let push = project.pasted(&push.replace("errored.tfstate", "pulled.tfstate"));
+    let refused = push.in_directory(project.fixture.directory()).output().await.exits(1);
+    assert_mentions(refused, &["stale", "Has that run ended?", "not confirmed"]);
+    assert_eq!(project.fixture.raw.native_locks("default").await.len(), 2);
+    assert_mentions(apply.finish().await.stdout, &["Apply complete"]);
 }
 
 async fn a_write_without_the_lock_is_not_taken_for_the_tools((): ()) {

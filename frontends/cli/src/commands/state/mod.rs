@@ -96,16 +96,15 @@ async fn push(context: &Context, Push { file, force, take_over }: &Push) -> Resu
     context.output.result(escape(&text), json)
 }
 
-/// A wrapped run's lease shows whether it is alive. For an unwrapped one, that is for a person to say.
+/// Only a person can say so: a lease ends with the wrapper, whose apply may go on without it.
 async fn confirm_ended(state: &tflatch::State, id: &LockId, force: bool) -> Result<()> {
-    match state.locks().await?.find(id).filter(|holder| !holder.stale) {
-        Some(holder) if holder.renewed.is_some() => {
-            stderr::note("letting that run's lease run out, to be sure that it has ended");
-        }
-        Some(holder) if !force => {
-            ui::confirm(&format!("The lock is held by {holder}. Has that run ended?")).await?;
-        }
-        _ => {}
+    let report = state.locks().await?;
+    let Some(holder) = report.find(id) else { return Ok(()) };
+    if !force {
+        ui::confirm(&format!("The lock is held by {holder}. Has that run ended?")).await?;
+    }
+    if !holder.stale && holder.renewed.is_some() {
+        stderr::note("letting that run's lease run out, in case it is still renewed");
     }
     Ok(())
 }
