@@ -5,8 +5,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use fastrand::Rng;
 use tflatch::remote::Host;
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
 
 use crate::history::Event;
 use crate::plan::{ClientPlan, HostFault, Plan, Trigger, millis, secs};
@@ -17,7 +18,8 @@ pub struct Machine {
     pub plan: Arc<Plan>,
     runner: Arc<Runner>,
     local: Mutex<Local>,
-    crashed: watch::Sender<bool>,
+    /// A `watch` channel would wake its waiters in an order that the seed does not decide.
+    crashed: CancellationToken,
 }
 
 /// What the machines in one runtime share.
@@ -99,15 +101,14 @@ impl Machine {
     }
 
     pub fn has_crashed(&self) -> bool {
-        *self.crashed.borrow()
+        self.crashed.is_cancelled()
     }
 
     /// For a machine in the cluster: `None` as soon as it has crashed.
     pub async fn while_alive<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        let mut crashed = self.crashed.subscribe();
         tokio::select! {
             biased;
-            _ = crashed.wait_for(|crashed| *crashed) => None,
+            () = self.crashed.cancelled() => None,
             done = work => Some(done),
         }
     }
@@ -161,7 +162,7 @@ impl Machine {
         self.record(Event::HostFault(fault)).await;
         match fault {
             HostFault::Crash => {
-                self.crashed.send_replace(true);
+                self.crashed.cancel();
                 self.runner.stopped.notify_one();
                 std::future::pending().await
             }

@@ -101,3 +101,12 @@ fn a_seed_decides_the_whole_history() {
         previous = first;
     }
 }
+
+/// In these a replica crashes under several requests, whose order then decides what follows.
+#[test]
+fn a_seed_decides_the_history_after_a_busy_replicas_crash() {
+    for seed in [42359, 78033, 91455] {
+        let history = || world::run(random::plan(seed)).history;
+        assert!(history() == history(), "seed {seed} gave two histories");
+    }
+}
